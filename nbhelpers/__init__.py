@@ -1,0 +1,1 @@
+"""Long clinical document classification."""

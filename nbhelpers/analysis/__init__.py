@@ -1,0 +1,1 @@
+"""Scores and intervals from saved predictions. Nothing here needs torch."""

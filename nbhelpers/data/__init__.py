@@ -1,0 +1,1 @@
+"""From a file or dataset to a corpus of cleaned, split documents."""

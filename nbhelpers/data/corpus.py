@@ -1,0 +1,42 @@
+"""Labelled documents, in the one shape that every source gives."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pandas as pd
+
+Kind = Literal["single", "multi"]
+
+SPLITS = ("train", "val", "test")
+RESERVED = ("id", "patient", "text", "split")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Corpus:
+    """Documents and their labels.
+
+    name: the dataset, or the file's name without its folder.
+    documents: id, patient, text, then a column a task (str, or a sorted list of str; missing = unlabelled).
+    tasks: each task's kind, in column order.
+    evidence: id, task, label, start, end: character spans of `text` that justify a label.
+    titles: task, label, title.
+    split: an official or user-given split, aligned with `documents`.
+    dates: each document's date, aligned with `documents`, when the split is to go by date.
+    notes: what the loader left out or changed, as {sentence: count}. Never patient text or identifiers.
+    """
+
+    name: str
+    documents: pd.DataFrame
+    tasks: dict[str, Kind]
+    evidence: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=["id", "task", "label", "start", "end"])
+    )
+    titles: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["task", "label", "title"]))
+    split: pd.Series | None = None
+    dates: pd.Series | None = None
+    notes: dict[str, int] = field(default_factory=dict)
+    synthetic: bool = False
+
+    def __repr__(self) -> str:
+        # The default would print report text into a notebook's output.
+        return f"Corpus({self.name!r}, {len(self.documents):,} documents, tasks={self.tasks})"

@@ -1,0 +1,1 @@
+"""What people see: plots, the heat map and the widget."""

@@ -1,0 +1,16 @@
+"""The one exception that bad input raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, row, column or setting, and the remedy."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """The error for a name that is not among the valid ones, with the nearest that is."""
+    by_fold = {choice.casefold(): choice for choice in valid}
+    nearest = get_close_matches(str(name).casefold(), by_fold, n=1)
+    hint = f" Did you mean {by_fold[nearest[0]]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(by_fold.values())}.")

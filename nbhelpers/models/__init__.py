@@ -1,0 +1,1 @@
+"""The models: what each reads, its body and its heads."""
