@@ -1,0 +1,38 @@
+"""Progress bars for a person at a notebook, plain lines for a batch job."""
+
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def headless() -> bool:
+    """False in a live notebook; True under papermill and outside any kernel.
+
+    JupyterLab sends each cell with `allow_stdin`, since someone is there to answer `input()`; nbclient,
+    which papermill drives, never does. Environment variables would not tell the two apart: a batch job
+    started from a JupyterLab terminal inherits them.
+    """
+    ipython = sys.modules.get("IPython")
+    kernel = getattr(ipython.get_ipython(), "kernel", None) if ipython else None
+    if kernel is None:
+        return True
+    request = kernel.get_parent("shell")
+    # A widget's message can only come from a browser.
+    from_widget = request.get("msg_type") == "comm_msg"
+    return not (from_widget or request.get("content", {}).get("allow_stdin", False))
+
+
+def bar(iterable: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """The same items, with a bar when live. A batch job builds no widget: its state would be saved."""
+    if headless():
+        return iterable
+    from tqdm.notebook import tqdm
+
+    return tqdm(iterable, desc=description, total=total, leave=False)
+
+
+def log(message: str) -> None:
+    """One plain line, flushed so that a job's log shows it at once."""
+    print(message, flush=True)
