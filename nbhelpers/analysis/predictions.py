@@ -1,0 +1,119 @@
+"""What a model said about the documents of one task, beside the truth."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nbhelpers.errors import InputError
+
+Truth = Sequence[str] | Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One task of one run, on the labelled documents of one split (there may be none)."""
+
+    labels: Sequence[str]  # the model's labels, from train: the columns of `probabilities`
+    probabilities: np.ndarray  # (documents, labels)
+    truth: Truth  # may hold labels never seen in train: they count as errors
+    multilabel: bool
+    threshold: float = 0.5  # a label is predicted when its probability is at least this
+    patients: Sequence[str] | None = None  # the unit of resampling
+
+    def __post_init__(self) -> None:
+        documents = len(self.truth)
+        if self.probabilities.shape != (documents, len(self.labels)):
+            raise InputError(
+                f"The probabilities have shape {self.probabilities.shape}, for {documents} documents and "
+                f"{len(self.labels)} labels. Give a row a document and a column a label."
+            )
+        if self.patients is not None and len(self.patients) != documents:
+            raise InputError(f"{len(self.patients)} patients for {documents} documents. Give one a document.")
+        if np.isnan(self.probabilities.max(initial=0)):
+            raise InputError("Some probabilities are NaN. If training diverged, lower the learning rate.")
+
+    @cached_property
+    def actual(self) -> csr_array:
+        """The truth as 0/1, (documents, possible labels): the model's labels, then the unseen ones."""
+        rows = _label_lists(self.truth, self.multilabel)
+        unseen = sorted({label for row in rows for label in row}.difference(self.labels))
+        return indicator(rows, [*self.labels, *unseen])
+
+    def predicted(self, threshold: float | None = None) -> csr_array:
+        """The model's answers as 0/1, shaped like `actual`."""
+        if self.multilabel or not self.probabilities.size:
+            cut = self.threshold if threshold is None else threshold
+            return sparse_ones(self.probabilities >= cut, self.actual.shape[1])
+        columns = self.probabilities.argmax(axis=1)
+        return _ones_at(np.arange(len(columns)), columns, self.actual.shape)
+
+
+def indicator(rows: Sequence[Iterable[str]], labels: Sequence[str]) -> csr_array:
+    """Label lists as 0/1, (rows, labels). A label repeated in a row counts once."""
+    column = {label: index for index, label in enumerate(labels)}
+    cells = [(index, column[label]) for index, row in enumerate(rows) for label in set(row)]
+    at = np.array(cells, dtype=np.int64).reshape(-1, 2)
+    return _ones_at(at[:, 0], at[:, 1], (len(rows), len(labels)))
+
+
+def sparse_ones(mask: np.ndarray, width: int) -> csr_array:
+    """A boolean matrix as sparse 0/1, widened with empty columns to (rows, width)."""
+    # Many times quicker than the two-dimensional search behind csr_array(mask).
+    rows, columns = np.divmod(np.flatnonzero(mask), max(mask.shape[1], 1))
+    return _ones_at(rows, columns, (len(mask), width))
+
+
+def tune_threshold(predictions: Predictions) -> float:
+    """The one threshold, shared by all labels, with the best micro-F1; 0.5 if there is nothing to tune."""
+    probabilities, actual = predictions.probabilities, predictions.actual
+    positives = np.sort(probabilities[actual[:, : probabilities.shape[1]].nonzero()])
+    if not predictions.multilabel or not positives.size:
+        return 0.5
+    # Lowering the threshold helps only when it admits a true label, so only their scores are candidates.
+    scores = np.sort(probabilities, axis=None)
+    hits = positives.size - np.searchsorted(positives, positives)
+    below = np.searchsorted(scores, positives)
+    best = np.argmax(hits / (scores.size - below + actual.nnz))
+    lowest_in, highest_out = positives[best], scores[below[best] - 1] if below[best] else 0
+    # The middle of the gap scores the same here and leaves room on both sides for new documents.
+    middle = (lowest_in + highest_out) / 2
+    return float(middle if middle > highest_out else lowest_in)
+
+
+def headline(predictions: Predictions) -> float:
+    """Accuracy, or for a multilabel task micro-F1 at its threshold; NaN without documents."""
+    if not len(predictions.truth):
+        return float("nan")
+    # With one true and one predicted label a document, micro-F1 is accuracy.
+    actual, predicted = predictions.actual, predictions.predicted()
+    return float(2 * actual.multiply(predicted).sum() / max(actual.nnz + predicted.nnz, 1))
+
+
+def majority(like: Predictions, train_truth: Truth) -> Predictions:
+    """A baseline that never reads the text, on the documents of `like`.
+
+    It answers the commonest training class, or the k commonest codes, k having the best micro-F1 on train.
+    """
+    rows = _label_lists(train_truth, like.multilabel)
+    labels = [*like.labels, *sorted({label for row in rows for label in row}.difference(like.labels))]
+    counts = indicator(rows, labels).sum(axis=0)
+    scores = counts / max(len(rows), 1)
+    if like.multilabel and counts.any():
+        order = np.argsort(-counts, kind="stable")
+        answers = len(rows) * np.arange(1, len(labels) + 1)
+        k = np.argmax(counts[order].cumsum() / (answers + counts.sum())) + 1
+        scores /= 2  # the chosen codes land above 0.5, the rest below, and all stay ranked by frequency
+        scores[order[:k]] += 0.5
+    probabilities = np.broadcast_to(scores.astype(np.float32), (len(like.truth), len(labels)))
+    return replace(like, labels=labels, probabilities=probabilities, threshold=0.5)
+
+
+def _label_lists(truth: Iterable, multilabel: bool) -> list:
+    return list(truth) if multilabel else [[label] for label in truth]
+
+
+def _ones_at(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(rows), dtype=np.int32), (rows, columns)), shape=shape)
