@@ -1,0 +1,196 @@
+"""Clean a report's text and, on request, say where each cleaned word came from.
+
+`gao` is Appendix B of Gao et al. (2021). `light` stops after its third step, so numbers, case,
+punctuation and accents survive. Neither is de-identification.
+
+Each step is a regular-expression substitution, so one list of rules gives the text and the spans.
+To stay linear in time, every scan is bounded or stops at the next place where a match could start.
+Patterns begin with a literal or a character class where they can: `re` finds those much faster.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import ftfy
+from anyascii import anyascii
+
+from nbhelpers.errors import InputError, unknown
+
+Mode = Literal["gao", "light"]
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[str]
+    replacement: str | Callable[[re.Match[str]], str]
+    matches_ascii: bool = True
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return chr(int(match[1] or match[2], 16))
+
+
+def _repair(match: re.Match[str]) -> str:
+    text, (start, end) = match.string, match.span()
+    before, after = text[start - 1 : start] if start else "", text[end : end + 1]
+    return _repair_between(before * before.isascii(), match[0], after * after.isascii())
+
+
+@lru_cache(maxsize=8192)
+def _repair_between(before: str, run: str, after: str) -> str:
+    """Repair non-ASCII characters. ftfy needs their neighbours to tell broken text from accents."""
+    fixed = ftfy.fix_text(
+        before + run + after,
+        unescape_html=False,
+        uncurl_quotes=False,
+        fix_line_breaks=False,
+        normalization=None,
+    )
+    return fixed.removeprefix(before).removesuffix(after)
+
+
+@lru_cache(maxsize=8192)
+def _to_ascii(character: str) -> str:
+    """Transliterate, mending what anyascii alone gets wrong: μg as mg, β as v, 1½ as 11/2."""
+    spelt = "".join(map(_spell, unicodedata.normalize("NFKC", character)))
+    is_symbol = unicodedata.category(character)[0] in "SPZC"
+    is_fraction = "FRACTION" in unicodedata.name(character, "")
+    return f" {spelt} " if is_symbol or is_fraction else spelt
+
+
+def _spell(character: str) -> str:
+    if character in "μΜ":
+        return "u"
+    if character == "×":
+        return "x"
+    greek = re.match(r"GREEK \w+ LETTER (?:FINAL )?(\w+)", unicodedata.name(character, ""))
+    return greek[1].replace("LAMDA", "LAMBDA") if greek else anyascii(character)
+
+
+_NAME = r"[A-Za-z_][\w.:-]*+"
+# An attribute must have a value, which is what keeps "<pT2 but >pT1" from being a tag.
+_ATTRIBUTES = rf"""(?:\s++{_NAME}\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++))*+\s*+"""
+# "id" counts only as a word of its own within the name: <thyroid> and <FLUID> hold findings.
+_IDENTIFIER = (
+    r"(?:[\w.:-]{1,40}[_.:-])?(?i:id|identifier|mrn|ssn|accession)"
+    r"|\w{0,40}[a-z](?:Id|ID|Identifier)"
+    r"|\w{0,40}(?i:(?:patient|registry|document|record|report|case|accession|id)[_-]?(?:id|no|num|number))"
+)
+_IDENTIFIER_ELEMENT = (
+    rf"""<(?=(?:{_IDENTIFIER})[\s>]|Item\s++naaccrId=["'](?:{_IDENTIFIER})["'])({_NAME}){_ATTRIBUTES}>"""
+    r"(?:[^<]*+|(?s:(?!<\1).){0,300}?)</(?i:\1)\s*+>"
+)
+_TAG = (
+    rf"<(?:/?{_NAME}{_ATTRIBUTES}/?>|\?{_NAME}[^<>]*+(?<=\?)>|!(?i:DOCTYPE)[^<>]*+>"
+    r"|!--(?s:(?!<!--).)*?-->|!\[CDATA\[)"
+)
+
+_LIGHT = (
+    # Step 1. Escapes as Python, HL7 (with a closing backslash), JSON, Excel and HTML write them.
+    _Rule(re.compile(r"\\(?:[xX]([0-9A-Fa-f]{2})(?:\\(?![xXu]\w\w))?|u([0-9A-Fa-f]{4}))"), _unescape),
+    _Rule(re.compile(r"\\\.br\\"), " "),
+    _Rule(re.compile(r"_x([0-9A-Fa-f]{4})_"), _unescape),
+    _Rule(re.compile(r"&(?:amp;)+"), "&"),
+    _Rule(re.compile(r"&#?[0-9A-Za-z]{1,24};"), lambda match: ftfy.fixes.unescape_html(match[0])),
+    _Rule(re.compile(r"[^\x00-\x7f][^\x00-\x7f]{0,239}"), _repair, matches_ascii=False),
+    _Rule(re.compile(r"[\xad\u200b-\u200f\u2060]"), "", matches_ascii=False),
+    _Rule(
+        re.compile(r"\w[\u0300-\u036f]{1,4}"),
+        lambda match: unicodedata.normalize("NFC", match[0]),
+        matches_ascii=False,
+    ),
+    # A space, not nothing: a corrupted "3×4" must not become 34.
+    _Rule(re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x9f\ufffd]"), " "),
+    # Step 2.
+    _Rule(re.compile(_IDENTIFIER_ELEMENT), " "),
+    _Rule(re.compile(_TAG), " "),
+    _Rule(re.compile(r"\]\]>"), " "),
+    # Step 3. MIMIC-III's marks, then MIMIC-IV's: exactly three underscores, as more are a form's blank.
+    _Rule(re.compile(r"\[\*\*(?:(?!\[\*\*).){0,200}?\*\*\]", re.DOTALL), " deidentified "),
+    _Rule(re.compile(r"___(?<!____)(?!_)"), " deidentified "),
+)
+
+_KEPT = ".?!,:;()%/+="
+_GAO = (
+    *_LIGHT,
+    # The rest of step 1. An exponent is parted from its base, or 10⁹ would read as 109.
+    _Rule(re.compile(r"[⁰¹²³⁴-⁹₀-₉](?<=\d.)"), lambda match: " " + match[0], matches_ascii=False),
+    _Rule(re.compile(r"[^\x00-\x7f]"), lambda match: _to_ascii(match[0]), matches_ascii=False),
+    # Step 4, lowercasing, is left to `_join`: on ASCII it moves nothing, and no later rule depends on it.
+    # Step 5: 2.5, then .5.
+    _Rule(re.compile(r"[0-9](?<![0-9]{2})[0-9]*+\.[0-9]+"), " floattoken "),
+    _Rule(re.compile(r"\.(?<![^\s(<>=~+-]\.)(?<!floattoken \.)[0-9]+"), " floattoken "),
+    # Step 6. Digits after a letter are part of a name (CD117), unless the letter is the x of 120x150.
+    _Rule(
+        re.compile(r"[0-9](?:(?<![A-Za-z0-9].)|(?<=[xX].)(?<![A-Za-z]..))[0-9]{2,}"),
+        # Compared as text, because int() refuses very long numbers.
+        lambda match: " largeinttoken " if match[0].lstrip("0").zfill(4) > "0100" else match[0],
+    ),
+    # Step 7, then steps 8 and 9 together.
+    _Rule(re.compile(rf"[^A-Za-z0-9\s{re.escape(_KEPT)}]"), " "),
+    *(_Rule(re.compile(re.escape(mark) * 2 + "*"), f" {mark} ") for mark in _KEPT),
+)
+
+_RULES = {"gao": _GAO, "light": _LIGHT}
+
+
+def clean_text(text: str, *, mode: Mode = "gao") -> str:
+    """The cleaned words of `text`, joined by single spaces.
+
+    Both modes repair broken and escaped characters, drop XML tags and identifier elements, and turn
+    MIMIC's de-identification marks into `deidentified`. `gao` goes on to lowercase ASCII, with
+    `floattoken` for decimals, `largeinttoken` for integers above 100, and `.?!,:;()%/+=` as words.
+    """
+    for rule in _rules_for(text, mode):
+        if rule.matches_ascii or not text.isascii():
+            text = rule.pattern.sub(rule.replacement, text)
+    return _join(text, mode)
+
+
+def clean_with_spans(text: str, *, mode: Mode = "gao") -> tuple[str, list[tuple[int, int]]]:
+    """What `clean_text` returns and, for each of its words, the (start, end) of its source in `text`.
+
+    Spans are in order. Words made from one source, as "1 / 2" is from "½", share its span.
+    """
+    rules = _rules_for(text, mode)
+    origins = [(place, place + 1) for place in range(len(text))]
+    for rule in rules:
+        text, origins = _substitute(rule, text, origins)
+    spans = [(origins[word.start()][0], origins[word.end() - 1][1]) for word in re.finditer(r"\S+", text)]
+    return _join(text, mode), spans
+
+
+def _substitute(rule: _Rule, text: str, origins: list[tuple[int, int]]) -> tuple[str, list[tuple[int, int]]]:
+    """Apply a rule, carrying along each character's span in the original."""
+    moved: list[tuple[int, int]] = []
+    done = 0
+
+    def replace(match: re.Match[str]) -> str:
+        nonlocal done
+        new = rule.replacement if isinstance(rule.replacement, str) else rule.replacement(match)
+        if new != match[0]:
+            start, end = match.span()
+            moved.extend(origins[done:start])
+            moved.extend([(origins[start][0], origins[end - 1][1])] * len(new))
+            done = end
+        return new
+
+    text = rule.pattern.sub(replace, text)
+    return text, moved + origins[done:]
+
+
+def _rules_for(text: object, mode: str) -> tuple[_Rule, ...]:
+    if not isinstance(text, str):
+        raise InputError(
+            f"A text must be a str, not {type(text).__name__}. "
+            "Pass one document at a time, with bytes decoded and a missing text as ''."
+        )
+    if mode not in _RULES:
+        raise unknown("cleaning mode", mode, _RULES)
+    return _RULES[mode]
+
+
+def _join(text: str, mode: Mode) -> str:
+    return " ".join((text.lower() if mode == "gao" else text).split())
