@@ -1,0 +1,117 @@
+"""Every metric as a function of weights on the documents; docs/metrics.md has the definitions.
+
+Weights are (documents, resamples): how many times each resample drew each document. A column of ones gives
+the score itself, so an estimate and its interval come from the same code.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nbhelpers.analysis.predictions import Predictions
+from nbhelpers.analysis.ranking import document_scores, label_areas, mean_area, pooled_areas, ratio
+from nbhelpers.errors import unknown
+
+COMMON = 10  # cases that make a label common
+CUTOFFS = (5, 8, 15)
+
+MICRO = ("accuracy", "micro_precision", "micro_recall", "micro_f1")
+MACRO = ("macro_f1", "macro_f1_all", "macro_f1_common", "macro_f1_caml")
+AT_HALF = ("micro_precision_at_half", "micro_recall_at_half", "micro_f1_at_half", "macro_f1_at_half")
+AREAS = {"roc_auc": label_areas, "micro_roc_auc": pooled_areas}
+BY_DOCUMENT = (*(f"precision_at_{k}" for k in CUTOFFS), "mean_average_precision")
+METRICS = (*MICRO, *MACRO, *AT_HALF, *AREAS, *BY_DOCUMENT)
+SINGLE_LABEL = (*MICRO, "macro_f1", "macro_f1_all", "macro_f1_common", "roc_auc")
+
+Scores = dict[str, np.ndarray]  # metric -> (resamples,)
+Scorer = Callable[[np.ndarray], Scores]  # weights -> scores
+
+
+def metric_names(metrics: Iterable[str] | None, multilabel: bool) -> list[str]:
+    """The metrics asked for that suit this kind of task, each once."""
+    suitable = METRICS if multilabel else SINGLE_LABEL
+    asked = suitable if metrics is None else [metrics] if isinstance(metrics, str) else metrics
+    names = []
+    for name in asked:
+        if name not in (*METRICS, "headline"):
+            raise unknown("metric", name, (*METRICS, "headline"))
+        names.append(name if name != "headline" else "micro_f1" if multilabel else "accuracy")
+    return [name for name in dict.fromkeys(names) if name in suitable]
+
+
+def label_counts(predictions: Predictions) -> dict[str, int]:
+    """How many labels each macro average runs over, and how many of them the model never saw."""
+    cases = predictions.actual.sum(axis=0)
+    return {
+        "possible": len(cases),
+        "present": int(np.sum(cases > 0)),
+        "common": int(np.sum(cases >= COMMON)),
+        "scored_by_auc": int(np.sum((cases > 0) & (cases < len(predictions.truth)))),
+        "unseen": len(cases) - len(predictions.labels),
+    }
+
+
+def scorer(predictions: Predictions, names: Sequence[str]) -> Scorer:
+    """Prepare what the named metrics need, and no more."""
+    parts: list[Scorer] = []
+    if at_tuned := [name for name in names if name in (*MICRO, *MACRO)]:
+        parts.append(count_scorer(predictions.actual, predictions.predicted(), at_tuned))
+    if at_half := [name.removesuffix("_at_half") for name in names if name in AT_HALF]:
+        half = count_scorer(predictions.actual, predictions.predicted(0.5), at_half)
+        parts.append(lambda weights: {f"{name}_at_half": value for name, value in half(weights).items()})
+    if areas := {name: AREAS[name](predictions) for name in names if name in AREAS}:
+        parts.append(lambda weights: {name: mean_area(curves, weights) for name, curves in areas.items()})
+    if any(name in BY_DOCUMENT for name in names):
+        parts.append(partial(_means, document_scores(predictions, CUTOFFS)))
+    return partial(_gather, parts, names)
+
+
+def count_scorer(actual: csr_array, predicted: csr_array, names: Sequence[str]) -> Scorer:
+    """The metrics that need only the answers. Both matrices are 0/1, (documents, possible labels)."""
+    tables = [actual.multiply(predicted), actual, predicted]
+    hits, cases, answers = (table.sum(axis=1) for table in tables)
+    exact = (hits == cases) & (hits == answers)
+    by_document = np.array([np.ones_like(hits), exact, hits, cases, answers], dtype=np.float64)
+    parts: list[Scorer] = [partial(_micro, by_document)]
+    if any(name in MACRO for name in names):
+        support = actual.sum(axis=0)
+        present = np.flatnonzero(support)  # any other label scores zero in every resample
+        by_label = [table[:, present].T.tocsr().astype(np.float64) for table in tables]
+        parts.append(partial(_macro, by_label, support[present] >= COMMON, len(support)))
+    return partial(_gather, parts, names)
+
+
+def _gather(parts: list[Scorer], names: Sequence[str], weights: np.ndarray) -> Scores:
+    scores = {name: value for part in parts for name, value in part(weights).items()}
+    return {name: scores[name] for name in names}
+
+
+def _micro(by_document: np.ndarray, weights: np.ndarray) -> Scores:
+    drawn, exact, hits, cases, answers = by_document @ weights
+    return {
+        "accuracy": exact / drawn,
+        "micro_precision": ratio(hits, answers, 0.0),
+        "micro_recall": ratio(hits, cases, 0.0),
+        "micro_f1": ratio(2 * hits, cases + answers, 0.0),
+    }
+
+
+def _macro(by_label: list[csr_array], common: np.ndarray, possible: int, weights: np.ndarray) -> Scores:
+    hits, cases, answers = (table @ weights for table in by_label)  # each (labels, resamples)
+    f1 = ratio(2 * hits, cases + answers, 0.0)
+    precision, recall = (ratio(ratio(hits, n, 0.0).sum(axis=0), possible) for n in (answers, cases))
+    return {
+        "macro_f1": ratio(f1.sum(axis=0), (cases > 0).sum(axis=0)),
+        "macro_f1_all": ratio(f1.sum(axis=0), possible),
+        "macro_f1_common": ratio(f1[common].sum(axis=0), (cases[common] > 0).sum(axis=0)),
+        "macro_f1_caml": ratio(2 * precision * recall, precision + recall, 0.0),
+    }
+
+
+def _means(by_document: dict[str, np.ndarray], weights: np.ndarray) -> Scores:
+    return {
+        name: ratio(np.nan_to_num(values) @ weights, np.isfinite(values) @ weights)
+        for name, values in by_document.items()
+    }
