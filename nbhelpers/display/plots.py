@@ -1,0 +1,244 @@
+"""The study's figures: one style, and one colour and marker for each family of models."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from math import ceil
+from textwrap import fill
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from nbhelpers.analysis.bootstrap import MARGIN, SIGNIFICANCE
+from nbhelpers.errors import InputError
+
+__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "style"]
+
+# Okabe and Ito's colour-blind safe palette; the markers keep the families apart in greyscale.
+FAMILIES = {
+    ("bert", "plm-icd"): ("#0072B2", "o"),
+    ("cnn",): ("#E69F00", "s"),
+    ("hisan",): ("#009E73", "^"),
+    ("tfidf", "keywords"): ("#CC79A7", "D"),
+    ("",): ("#555555", "X"),
+}
+GREY, BAND = "0.4", "0.88"
+DASHES = [(), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (2, 3.5), (4, 1, 1, 1, 1, 1), (1, 4)]
+DPI = 90  # sharp enough to read, and a notebook with several figures stays small
+LETTER = 0.075  # inches: the mean width of a letter in a label
+THEME: dict[Any, Any] = {
+    **sns.axes_style("whitegrid"),
+    **sns.plotting_context("paper", font_scale=1.05),
+    "axes.prop_cycle": plt.cycler(color=[*(shade for shade, _ in FAMILIES.values()), "#D55E00", "#56B4E9"]),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "figure.constrained_layout.use": True,
+    "figure.dpi": DPI,
+    "figure.figsize": (7, 3.4),
+    "font.sans-serif": ["DejaVu Sans"],  # ships with matplotlib, so a figure is the same everywhere
+    "grid.color": "0.92",
+    "legend.frameon": False,
+}
+
+
+def style() -> None:
+    """Give your own matplotlib and seaborn figures the study's look."""
+    plt.rcParams.update(THEME)
+
+
+def colour(model: str) -> str:
+    """The colour of a model's family: BERT, CNN, HiSAN, linear or other."""
+    return _family(model)[0]
+
+
+def marker(model: str) -> str:
+    """The marker of a model's family."""
+    return _family(model)[1]
+
+
+def intervals(scores: pd.DataFrame, *, title: str | None = None) -> Figure:
+    """Dots with intervals from `study.scores()`: a row a run, a panel for each task and metric.
+
+    A task with more than three metrics shows its headline one. The majority baseline is a dashed line.
+    """
+    panels = _panels(scores, ["value"], "study.scores()")
+    runs = [run for run in scores["run"].unique() if run != "majority"]
+    title = title or "Scores with 95% intervals"
+    with _dot_grid(panels, runs, title, scores.attrs.get("corpus")) as (figure, axes):
+        for ax, panel in zip(axes, panels, strict=True):
+            first = panel.iloc[0]
+            size = f"{first.get('split', '')} n = {int(first['n']):,}".strip() if "n" in panel else ""
+            _heading(ax, first["task"], size)
+            ax.set_xlabel(first["metric"])
+            for row in panel.to_dict("records"):
+                if row["run"] == "majority":
+                    ax.axvline(row["value"], color=GREY, linestyle="--")
+                else:
+                    _dot(ax, row, row["value"], runs.index(row["run"]), filled=True)
+            if panel["value"].between(0, 1).all():  # no ticks at scores that cannot occur
+                ax.set_xlim(np.clip(ax.get_xlim(), -0.015, 1.015))
+            _say_if_empty(ax, panel["value"])
+        if (scores["run"] == "majority").any():
+            _legend(figure, [Line2D([], [], color=GREY, linestyle="--", label="majority baseline")])
+    return figure
+
+
+def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure:
+    """Paired differences from `study.compare()`: filled marks are real, hollow ones may be chance."""
+    panels = _panels(comparison, ["reference", "difference", "p_adjusted"], "study.compare()")
+    runs = list(comparison["run"].unique())
+    title = title or "Paired differences with 95% intervals"
+    with _dot_grid(panels, runs, title, comparison.attrs.get("corpus")) as (figure, axes):
+        for ax, panel in zip(axes, panels, strict=True):
+            first = panel.iloc[0]
+            _heading(ax, first["task"], f"against {first['reference']}")
+            ax.set_xlabel(f"difference in {first['metric']}")
+            ax.use_sticky_edges = False
+            ax.axvspan(-MARGIN, MARGIN, color=BAND, linewidth=0)
+            ax.axvline(0, color=GREY, linewidth=1)
+            for row in panel.to_dict("records"):
+                _dot(ax, row, row["difference"], runs.index(row["run"]), row["p_adjusted"] < SIGNIFICANCE)
+            _say_if_empty(ax, panel["difference"])
+        keys = [
+            _key(f"real (adjusted p < {SIGNIFICANCE})", marker="o"),
+            _key("may be chance", marker="o", markerfacecolor="white"),
+            Patch(color=BAND, label=f"within {MARGIN}"),
+        ]
+        _legend(figure, keys)
+    return figure
+
+
+def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
+    """Training loss and validation score by epoch. Linear models have no epochs and are left out."""
+    runs = list(runs.values() if isinstance(runs, dict) else runs)
+    corpus = next((run.corpus for run in runs if getattr(run, "corpus", None)), None)
+    runs = [run for run in runs if len(run.history)]
+    parts = list(dict.fromkeys(part for run in runs for part in run.history["part"]))
+    width = 7.6 + LETTER * max((len(run.name) for run in runs), default=0)
+    height = max(0.8 + 2.3 * len(parts), 0.9 + 0.22 * len(runs))
+    with _figure(width, height, title or "Learning curves", corpus) as figure:
+        if not runs:
+            figure.text(0.5, 0.25, "None of these runs is trained in epochs.", ha="center", color=GREY)
+            return figure
+        grid = figure.subplots(len(parts), 2, squeeze=False)
+        keys, drawn = [], Counter[str]()
+        for run in runs:
+            shade = colour(run.model)
+            look: dict[str, Any] = {"color": shade, "marker": marker(run.model), "markersize": 3.5}
+            look["linestyle"] = (0, DASHES[drawn[shade] % len(DASHES)])
+            drawn[shade] += 1
+            keys.append(Line2D([], [], label=run.name, **look))
+            for part, history in run.history.groupby("part"):
+                _curves(grid[parts.index(part)], history, look)
+        for part, pair in zip(parts, grid, strict=True):
+            for ax, label in zip(pair, ["training loss", "validation score"], strict=True):
+                ax.set(xlabel="epoch", ylabel=label)
+                ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+                if parts != ["all"]:
+                    _heading(ax, "all tasks" if part == "all" else part)
+        keys.append(_key("epoch kept", marker="o", markersize=10, markerfacecolor="none"))
+        for text in figure.legend(handles=keys, loc="outside right center", handlelength=4).get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def _family(model: str) -> tuple[str, str]:
+    return next(look for prefixes, look in FAMILIES.items() if str(model).startswith(prefixes))
+
+
+def _panels(table: pd.DataFrame, columns: list[str], source: str) -> list[pd.DataFrame]:
+    """The rows of each panel, in the table's order."""
+    for column in ["run", "task", "metric", "low", "high", *columns]:
+        if column not in table:
+            raise InputError(f"The table has no column {column!r}. Give the result of {source}.")
+    panels = []
+    for _, rows in table.groupby("task", sort=False, observed=True):
+        metrics = set(rows["metric"])
+        headline = "micro_f1" if "micro_f1_at_half" in metrics else "accuracy"
+        shown = rows[rows["metric"] == headline] if len(metrics) > 3 and headline in metrics else rows
+        keys = [key for key in ("split", "reference", "metric") if key in table]
+        panels += [panel for _, panel in shown.groupby(keys, sort=False, observed=True, dropna=False)]
+    return panels
+
+
+@contextmanager
+def _figure(width: float, height: float, title: str, corpus: str | None) -> Iterator[Figure]:
+    # pyplot switches on a notebook's display of figures, and closing stops it from showing this one twice.
+    # It comes before rc_context, which would undo that switch on leaving.
+    figure = plt.figure(figsize=(width, height), dpi=DPI, layout="constrained")
+    plt.close(figure)
+    with plt.rc_context(THEME):
+        text = f"{title}: {corpus}" if corpus else title
+        figure.suptitle(fill(text, int(width * 10)), fontsize=11.5, parse_math=False)
+        yield figure
+
+
+@contextmanager
+def _dot_grid(
+    panels: list[pd.DataFrame], runs: list[str], title: str, corpus: str | None
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """A figure with an axes a panel and a row a run, named on the left."""
+    count = max(len(panels), 1)
+    per_task = set(Counter(panel["task"].iloc[0] for panel in panels).values())
+    # Keep a task's metrics side by side where that is possible.
+    across = min(count, 3 if per_task == {3} else 4 if per_task == {2} else ceil(count / ceil(count / 4)))
+    down = ceil(count / across)
+    names = [fill(str(run), 44, break_on_hyphens=False) for run in runs]
+    lines = [name.split("\n") for name in names] or [[""]]
+    margin = LETTER * max(len(line) for name in lines for line in name)
+    step = 0.05 + 0.16 * max(map(len, lines))
+    width, height = max(margin + 2.6 * across + 0.3, 6.4), down * (step * len(lines) + 1.05) + 0.7
+    with _figure(width, height, title, corpus) as figure:
+        axes = [figure.add_subplot(down, across, index + 1) for index in range(len(panels))]
+        for index, ax in enumerate(axes):
+            ax.set_yticks(range(len(runs)), names, parse_math=False)
+            ax.tick_params(labelleft=index % across == 0)
+            ax.set_ylim(len(lines) - 0.4, -0.6)
+            ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            ax.margins(x=0.08)
+        if not panels:
+            figure.text(0.5, 0.45, "The table has no rows.", ha="center", color=GREY)
+        yield figure, axes
+
+
+def _dot(ax: Axes, row: dict, value: float, place: int, filled: bool) -> None:
+    shade, shape = _family(row.get("model", row["run"]))
+    # A line of its own, not an error bar: a percentile interval need not hold its estimate.
+    ax.plot([row["low"], row["high"]], [place, place], color=shade, linewidth=1.6)
+    face = shade if filled else "white"
+    ax.plot(value, place, shape, color=shade, markerfacecolor=face, markersize=6, markeredgewidth=1.2)
+
+
+def _curves(axes: Sequence[Axes], history: pd.DataFrame, look: dict[str, Any]) -> None:
+    for ax, column in zip(axes, ["loss", "val_score"], strict=True):
+        ax.plot(history["epoch"], history[column], **look)
+        if history["val_score"].notna().any():
+            kept = history.iloc[history["val_score"].argmax()]
+            ax.plot(kept["epoch"], kept[column], "o", color=look["color"], markersize=10, fillstyle="none")
+
+
+def _heading(ax: Axes, *lines: str) -> None:
+    ax.set_title("\n".join(fill(str(line), 32, break_on_hyphens=False) for line in lines if line))
+    ax.title.set_parse_math(False)
+
+
+def _say_if_empty(ax: Axes, values: pd.Series) -> None:
+    if values.isna().all():
+        ax.text(0.5, 0.5, "no score", transform=ax.transAxes, ha="center", va="center", color=GREY)
+        ax.set_xticks([])
+
+
+def _key(label: str, **look: Any) -> Line2D:
+    return Line2D([], [], color=GREY, linestyle="none", label=label, **look)
+
+
+def _legend(figure: Figure, keys: list) -> None:
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
