@@ -1,0 +1,83 @@
+"""What every notebook needs: one set-up call, computed sentences, and the package's source on the page."""
+
+import ast
+import inspect
+import os
+import re
+import textwrap
+from typing import Any
+
+import pandas as pd
+from IPython.display import Markdown, display
+
+from nbhelpers.display import plots
+from nbhelpers.errors import unknown
+from nbhelpers.folders import working_folder
+from nbhelpers.parameters import coerce
+from nbhelpers.progress import headless
+
+__all__ = ["quote", "say", "source", "start"]
+
+
+def start(namespace: dict[str, Any]) -> None:
+    """Call as `chapter.start(globals())`, after the parameters cell and any values papermill injects.
+
+    Gives each parameter its declared type, refuses a misspelt one, makes relative paths start from the
+    same folder as on the command line, and sets the look of plots and tables.
+    """
+    # Remembered, so that running this cell again leaves the annotated variables of later cells alone.
+    declared = namespace.get("_parameters") or dict(namespace.get("__annotations__", {}))
+    namespace["_parameters"] = declared
+    if headless():
+        for name in _injected(namespace.get("In", [])):
+            if name not in declared:
+                raise unknown("parameter", name, declared)
+        # Hugging Face draws its bars as widgets in any kernel, watched or not.
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    for name, annotation in declared.items():
+        namespace[name] = coerce(name, namespace[name], annotation)
+
+    os.chdir(working_folder())
+    plots.style()
+    pd.set_option("display.precision", 3)
+    pd.set_option("display.max_rows", 100)
+    pd.set_option("display.max_columns", 40)
+    pd.set_option("display.max_colwidth", 100)
+    pd.set_option("display.html.use_mathjax", False)  # a label with dollar signs is not an equation
+
+
+def _injected(cells: list[str]) -> list[str]:
+    """The names set by papermill's cell, found by its heading among the cells run so far."""
+    return [
+        target.id
+        for cell in cells
+        if cell.startswith("# Parameters\n")
+        for statement in ast.parse(cell).body
+        if isinstance(statement, ast.Assign)
+        for target in statement.targets
+        if isinstance(target, ast.Name)
+    ]
+
+
+def say(markdown: str) -> None:
+    """Display a sentence computed from the results. Pass users' names through `quote`."""
+    display(Markdown(markdown))
+
+
+def quote(name: object) -> str:
+    """A task or label name for a sentence: a code span, in which HTML, Markdown and math stay text."""
+    text = " ".join(str(name).split()) or " "
+    fence = _fence(text, shortest=1)
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+
+
+def source(*objects: Any) -> None:
+    """Display the source of classes or functions, highlighted."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)).rstrip() for each in objects)
+    fence = _fence(code, shortest=3)
+    say(f"{fence}python\n{code}\n{fence}")
+
+
+def _fence(text: str, shortest: int) -> str:
+    """More backticks than any run in the text, so that nothing in it can close the fence."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
