@@ -30,8 +30,9 @@ NEGATED = 0.17  # a report that rules out some findings
 MOST_NEGATED = 3
 CAPITALS = 0.30  # a diagnosis block in capitals
 
-# Length in word pieces is SHORTEST plus a log-normal, cut off at LONGEST.
-SHORTEST, MEDIAN, LONGEST = 48, 178, 1250
+# Length in word pieces is SHORTEST plus a log-normal, cut off at LONGEST. The true count strays
+# by up to a tenth, and the longest report must still fit in ten windows of 128.
+SHORTEST, MEDIAN, LONGEST = 48, 178, 1160
 LENGTH_SIGMA = 1.1
 CHARACTERS_A_PIECE = 4.4  # measured with bert-base-uncased, so that no tokenizer is needed here
 
