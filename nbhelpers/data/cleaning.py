@@ -71,7 +71,8 @@ def _spell(character: str) -> str:
 
 _NAME = r"[A-Za-z_][\w.:-]*+"
 # An attribute must have a value, which is what keeps "<pT2 but >pT1" from being a tag.
-_ATTRIBUTES = rf"""(?:\s++{_NAME}\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++))*+\s*+"""
+# The group is atomic, not possessive: Python 3.11.2 keeps half of a failed repeat of (?:...)*+.
+_ATTRIBUTES = rf"""(?>(?:\s++{_NAME}\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++))*)\s*+"""
 # "id" counts only as a word of its own within the name: <thyroid> and <FLUID> hold findings.
 _IDENTIFIER = (
     r"(?:[\w.:-]{1,40}[_.:-])?(?i:id|identifier|mrn|ssn|accession)"
