@@ -11,7 +11,7 @@ from nbhelpers.data.corpus import SPLITS
 from nbhelpers.errors import InputError
 
 CHUNK_ROWS = 5_000  # some 50 MB where every row is a discharge summary
-NUMBER_COLUMNS = ("subject_id", "hadm_id", "iserror", "icd_version")
+NUMBER_COLUMNS = ["subject_id", "hadm_id", "iserror", "icd_version"]
 CAML_LIST = re.compile(r"(?:train|dev|test)(_.+_hadm_ids\.csv)")
 
 

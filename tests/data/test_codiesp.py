@@ -1,4 +1,7 @@
+import threading
 import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -56,6 +59,15 @@ def test_spans_survive_accents_line_ends_and_gaps(tmp_path):
         ("category", "n28", "quiste"),
         ("procedure", "0040", "Ecografía"),
     ]
+
+
+def test_a_missing_archive_is_downloaded(tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=write(tmp_path))) as server:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(codiesp, "URL", f"http://127.0.0.1:{server.server_port}/codiesp.zip?download=1")
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert len(codiesp.load_codiesp(data_dir=tmp_path / "data").documents) == 6
+    assert [path.name for path in (tmp_path / "data").iterdir()] == ["codiesp.zip"]
 
 
 @pytest.mark.parametrize("without", ["testD.tsv", "text_files_en"])
