@@ -29,8 +29,8 @@ def read_answers(truth: Any, predicted: Any) -> tuple[csr_array, csr_array, bool
 
     if not isinstance(true, list) or not isinstance(said, list):
         raise InputError(
-            "One of truth and predicted is a matrix of numbers and the other holds labels, or rows of unequal "
-            f"length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
+            "One of truth and predicted is a matrix of numbers and the other holds labels, or rows of "
+            f"unequal length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
         )
     multilabel = any(map(_is_list, true))
     true, said = _label_lists(true, "truth", multilabel), _label_lists(said, "predicted", multilabel)
@@ -47,14 +47,15 @@ def read_groups(groups: Any, truth: Any, documents: int) -> list[str]:
 
 
 def _check_order(truth: Any, other: Any, argument: str) -> None:
-    """Rows and columns pair by position, which is surely a slip if pandas names them in another order."""
+    """Rows and columns pair by position: a slip, if pandas names them in another order."""
     for axis in ("index", "columns"):
-        ours, theirs = getattr(truth, axis, None), getattr(other, axis, None)
+        ours: Any = getattr(truth, axis, None)
+        theirs: Any = getattr(other, axis, None)
         named = isinstance(ours, pd.Index) and isinstance(theirs, pd.Index)
-        if named and list(ours) != list(theirs) and set(ours) == set(theirs):  # type: ignore[arg-type]
+        if named and not ours.equals(theirs) and set(ours) == set(theirs):
             raise InputError(
-                f"truth and {argument} have the same {axis} in a different order. Align them with reindex, or "
-                "use to_numpy() to pair them by position."
+                f"truth and {argument} have the same {axis} in a different order. Align them with reindex, "
+                "or use to_numpy() to pair them by position."
             )
 
 
@@ -104,14 +105,14 @@ def _matrix(values: Any, argument: str) -> csr_array:
 
 
 def _label_lists(rows: list, argument: str, multilabel: bool) -> list[list[str]]:
-    lists = []
+    lists, kind = [], "a list" if multilabel else "one label"
     for row, value in enumerate(rows):
         labels = value if _is_list(value) else [value]
         lists.append([_name(label, argument, row) for label in labels])
         if _is_list(value) != multilabel or isinstance(value, Mapping) or any(map(_is_list, labels)):
             raise InputError(
-                f"{argument} row {row} (counting from 0) should be {'a list' if multilabel else 'one label'}. "
-                "Give every row of truth and predicted one label, or every row a list of labels."
+                f"{argument} row {row} (counting from 0) should be {kind}. Give every row of truth and "
+                "predicted one label, or every row a list of labels."
             )
         if any(isinstance(label, float | np.floating) and not label.is_integer() for label in labels):
             raise InputError(f"{argument} row {row} (counting from 0) holds a fraction. {NOT_ANSWERS}")
@@ -119,11 +120,11 @@ def _label_lists(rows: list, argument: str, multilabel: bool) -> list[list[str]]
 
 
 def _name(value: Any, argument: str, row: int) -> str:
-    """A label or group as text. 1, 1.0 and True are the same: pandas turns one into another unasked."""
+    """A label or group as text. 1, 1.0 and True are one: pandas converts between them unasked."""
     if not _is_list(value) and (pd.isna(value) or not str(value).strip()):
         raise InputError(
-            f"{argument} has a missing value at row {row} (counting from 0). Fill it in, or drop that row from "
-            "every argument."
+            f"{argument} has a missing value at row {row} (counting from 0). Fill it in, or drop that row "
+            "from every argument."
         )
     if isinstance(value, bool | np.bool_) or (isinstance(value, float | np.floating) and value.is_integer()):
         return str(int(value))

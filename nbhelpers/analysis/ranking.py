@@ -19,10 +19,10 @@ def ratio(above: np.ndarray, below: np.ndarray | int, otherwise: float = np.nan)
 
 
 class Area:
-    """The area under one ROC curve: the share of (positive, negative) pairs in order, a tie counting half.
+    """The area under one ROC curve: the share of (positive, negative) pairs in order, ties as half.
 
-    The distinct scores of the positives, highest first, are steps. Every score falls in one of two bins a step,
-    just above it or on it. A score below all the steps outranks no positive and is not stored.
+    The distinct scores of the positives, highest first, are steps. A step has two bins: the scores just
+    above it, and those on it. A score below all the steps outranks no positive and is not stored.
     """
 
     def __init__(self, scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:

@@ -33,6 +33,7 @@ FAMILIES = {
 GREY, BAND = "0.4", "0.88"
 DASHES = [(), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (2, 3.5), (4, 1, 1, 1, 1, 1), (1, 4)]
 DPI = 90  # sharp enough to read, and a notebook with several figures stays small
+HEADING = 32  # letters in a line above a panel
 LETTER = 0.075  # inches: the mean width of a letter in a label
 THEME: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
@@ -84,8 +85,9 @@ def intervals(scores: pd.DataFrame, *, title: str | None = None) -> Figure:
                 else:
                     _dot(ax, row, row["value"], runs.index(row["run"]), filled=True)
             if panel["value"].between(0, 1).all():  # no ticks at scores that cannot occur
-                ax.set_xlim(np.clip(ax.get_xlim(), -0.015, 1.015))
-            _say_if_empty(ax, panel["value"])
+                ax.set_xlim(*np.clip(ax.get_xlim(), -0.015, 1.015))
+            if panel["value"].isna().all():
+                _say(ax, "no score")
         if (scores["run"] == "majority").any():
             _legend(figure, [Line2D([], [], color=GREY, linestyle="--", label="majority baseline")])
     return figure
@@ -99,14 +101,15 @@ def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure
     with _dot_grid(panels, runs, title, comparison.attrs.get("corpus")) as (figure, axes):
         for ax, panel in zip(axes, panels, strict=True):
             first = panel.iloc[0]
-            _heading(ax, first["task"], f"against {first['reference']}")
+            _heading(ax, first["task"], f"minus {first['reference']}")
             ax.set_xlabel(f"difference in {first['metric']}")
             ax.use_sticky_edges = False
             ax.axvspan(-MARGIN, MARGIN, color=BAND, linewidth=0)
             ax.axvline(0, color=GREY, linewidth=1)
             for row in panel.to_dict("records"):
                 _dot(ax, row, row["difference"], runs.index(row["run"]), row["p_adjusted"] < SIGNIFICANCE)
-            _say_if_empty(ax, panel["difference"])
+            if panel["difference"].isna().all():
+                _say(ax, "no score")
         keys = [
             _key(f"real (adjusted p < {SIGNIFICANCE})", marker="o"),
             _key("may be chance", marker="o", markerfacecolor="white"),
@@ -126,7 +129,7 @@ def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
     height = max(0.8 + 2.3 * len(parts), 0.9 + 0.22 * len(runs))
     with _figure(width, height, title or "Learning curves", corpus) as figure:
         if not runs:
-            figure.text(0.5, 0.25, "None of these runs is trained in epochs.", ha="center", color=GREY)
+            _say(figure.add_subplot(), "None of these runs is trained in epochs.")
             return figure
         grid = figure.subplots(len(parts), 2, squeeze=False)
         keys, drawn = [], Counter[str]()
@@ -195,17 +198,20 @@ def _dot_grid(
     lines = [name.split("\n") for name in names] or [[""]]
     margin = LETTER * max(len(line) for name in lines for line in name)
     step = 0.05 + 0.16 * max(map(len, lines))
-    width, height = max(margin + 2.6 * across + 0.3, 6.4), down * (step * len(lines) + 1.05) + 0.7
+    headings = [[panel.iloc[0].get(key, "") for key in ("task", "reference")] for panel in panels]
+    extra = max((sum(len(str(line)) // (HEADING - 8) for line in pair) for pair in headings), default=0)
+    width = max(margin + 2.6 * across + 0.3, 6.4)
+    height = down * (step * len(lines) + 1.05 + 0.16 * extra) + 0.7
     with _figure(width, height, title, corpus) as figure:
         axes = [figure.add_subplot(down, across, index + 1) for index in range(len(panels))]
         for index, ax in enumerate(axes):
             ax.set_yticks(range(len(runs)), names, parse_math=False)
             ax.tick_params(labelleft=index % across == 0)
             ax.set_ylim(len(lines) - 0.4, -0.6)
-            ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             ax.margins(x=0.08)
         if not panels:
-            figure.text(0.5, 0.45, "The table has no rows.", ha="center", color=GREY)
+            _say(figure.add_subplot(), "The table has no rows.")
         yield figure, axes
 
 
@@ -226,14 +232,16 @@ def _curves(axes: Sequence[Axes], history: pd.DataFrame, look: dict[str, Any]) -
 
 
 def _heading(ax: Axes, *lines: str) -> None:
-    ax.set_title("\n".join(fill(str(line), 32, break_on_hyphens=False) for line in lines if line))
+    ax.set_title("\n".join(fill(str(line), HEADING, break_on_hyphens=False) for line in lines if line))
     ax.title.set_parse_math(False)
 
 
-def _say_if_empty(ax: Axes, values: pd.Series) -> None:
-    if values.isna().all():
-        ax.text(0.5, 0.5, "no score", transform=ax.transAxes, ha="center", va="center", color=GREY)
-        ax.set_xticks([])
+def _say(ax: Axes, message: str) -> None:
+    """Words in place of data. They need an axes, because a notebook does not draw a figure without one."""
+    ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", color=GREY)
+    ax.set_xticks([])
+    if not ax.get_title():
+        ax.set_axis_off()
 
 
 def _key(label: str, **look: Any) -> Line2D:
