@@ -21,6 +21,10 @@ _DATE_TEXT = re.compile(
 )
 _EXPONENT = re.compile(r"\d\.\d+E[+-]?\d+|\d(,\d+)?E\+\d+", re.I)
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,;|\s][^,;|]*)""")
+# Differences that nobody sees, left by other systems, web pages and fixed-width exports.
+_UNSEEN = {"\r\n": "\n", "\r": "\n", "\u00a0": " ", "\u200b": "", "\ufeff": "", "\x00": ""}
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_WORDS_AFTER_COMMA = re.compile(r", [^\d,;|\n]+($|[,;|\n])")
 _AS_TEXT = "Format the column as Text and enter or import its values again."
 
 
@@ -40,10 +44,13 @@ def is_blank(value: Any) -> bool:
     return not value.strip() if isinstance(value, str) else pd.isna(value) is True
 
 
-def to_cell(value: object) -> Cell:
+def to_cell(value: Any) -> Cell:
     """Any stored value as stripped text ("" when missing), a list of texts, or a date."""
     if isinstance(value, str):
-        text = unicodedata.normalize("NFC", value).replace("\r\n", "\n").replace("\r", "\n").strip()
+        text = unicodedata.normalize("NFC", value)
+        for typed, plain in _UNSEEN.items():
+            text = text.replace(typed, plain)
+        text = text.strip()
         if _SPREADSHEET_ERROR.fullmatch(text):
             raise Unreadable("holds a spreadsheet error such as #N/A. Correct or empty the cell.")
         # JSON can hold half a surrogate pair, which no file could store later.
@@ -52,14 +59,14 @@ def to_cell(value: object) -> Cell:
         raise value
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         return [item for item in (as_text(to_cell(item)) for item in value) if item]
-    if pd.isna(value):  # type: ignore[call-overload]
+    if pd.isna(value):
         return ""
     if isinstance(value, datetime):
         return value.replace(tzinfo=None)
     if isinstance(value, date):
         return datetime(value.year, value.month, value.day)
     if isinstance(value, float | np.floating):
-        if abs(value) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
+        if abs(float(value)) >= 2.0 ** (np.finfo(type(value)).nmant + 1):
             raise Unreadable("holds a number too large to have kept its digits. Store the column as text.")
         return np.format_float_positional(value, trim="-")
     if isinstance(value, int | np.integer | np.bool_ | Decimal | pd.Period):
@@ -90,7 +97,7 @@ def as_label(cell: Cell) -> str:
     text = as_identifier(cell)
     if _DATE_TEXT.fullmatch(text):
         raise Unreadable(f"reads as a date, as when a spreadsheet converts a code such as 8140/3. {_AS_TEXT}")
-    return " ".join(text.split())
+    return " ".join(text.translate(_FULL_WIDTH).split())
 
 
 def as_labels(cell: Cell) -> list[str]:
@@ -106,10 +113,9 @@ def _split(text: str) -> list[str]:
         except ValueError:  # as Python, NumPy or PostgreSQL print a list
             items = ["".join(groups) for groups in _LIST_ITEM.findall(text[1:-1])]
         return as_labels(to_cell(items or []))
-    parts = [part.strip() for part in re.split(r"[;,|\n]", text)]
-    if "," in text and re.search(r"[;|\n]", text) and any(" " in part for part in parts):
+    if re.search(r"[;|\n]", text) and _WORDS_AFTER_COMMA.search(text):
         raise Unreadable(
             "has commas beside another separator, so a comma may be part of a label. "
             'Remove the commas, or write the cell as a list: ["Carcinoma, NOS", "Adenoma"].'
         )
-    return parts
+    return [part.strip() for part in re.split(r"[;,|\n]", text)]

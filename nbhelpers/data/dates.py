@@ -33,7 +33,9 @@ def parse_dates(
                 date = day_first[row] or month_first[row]
         if date is None:
             fault = (
-                f"doesn't fit date_format={date_format!r}" if date_format else "is not a date in a known form"
+                f"doesn't fit date_format={date_format!r}"
+                if date_format
+                else "is not a date (or is a day count)"
             )
             raise cell_error(name, row, column, f"{fault}. {_REMEDY}")
         dates[row] = date

@@ -86,9 +86,7 @@ def read_documents(
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case)
     notes = Counter() if notes is None else notes
-    spellings = {
-        task: {fold(label): label for label in labels} for task, labels in (known_labels or {}).items()
-    }
+    spellings = {task: _spellings(list(labels)) for task, labels in (known_labels or {}).items()}
     rows = read_rows(
         source,
         columns=layout.columns,
@@ -102,6 +100,15 @@ def read_documents(
             task: respell(label, spellings.get(task, {})) for task, label in document.labels.items()
         }
         yield document
+
+
+def _spellings(labels: list[str]) -> dict[str, str]:
+    spellings = {fold(label): label for label in labels}
+    wholes = {label.removesuffix(".0"): label for label in labels}
+    # An exporter writes grade 1 as 1.0 in the months when the column has a gap.
+    if len(wholes) == len(labels) and all(map(str.isdigit, wholes)):
+        spellings |= {whole + ending: label for whole, label in wholes.items() for ending in ("", ".0")}
+    return spellings
 
 
 def respell(label: Label, spellings: Mapping[str, str]) -> Label:

@@ -24,7 +24,7 @@ Source = str | PathLike[str] | pd.DataFrame
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm")
-_DAMAGE = (OSError, EOFError, zlib.error, BadZipFile, SyntaxError, KeyError, pa.ArrowException)
+_DAMAGE = (OSError, EOFError, zlib.error, BadZipFile, SyntaxError, KeyError, ValueError, pa.ArrowException)
 
 
 def source_name(source: Source) -> str:
@@ -68,6 +68,8 @@ def read_rows(
                     except Unreadable as error:
                         raise cell_error(wanted.name, number, column, error.reason) from None
                 yield number, row
+        except InputError:
+            raise
         # Libraries quote the content that they stumble on, so their messages are dropped.
         except UnicodeError:
             raise InputError(

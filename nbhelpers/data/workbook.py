@@ -65,7 +65,7 @@ def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
         tail = b""
         while block := xml.read(1 << 20):
             for reference in _MERGED.findall(tail + block):
-                column, first, _, last = map(int, range_boundaries(reference.decode()))
+                column, first, _, last = (bound or 0 for bound in range_boundaries(reference.decode()))
                 merged.setdefault(first, []).append((column - 1, last))
             tail = block[-64:]
     return merged
