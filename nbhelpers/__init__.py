@@ -1,1 +1,48 @@
-"""Long clinical document classification."""
+"""Long clinical document classification. Public is what `__all__` names, here and in the modules it lists."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
+from nbhelpers.analysis.calibration import cutoff
+from nbhelpers.data.cleaning import clean_text
+from nbhelpers.data.corpus import Corpus
+from nbhelpers.data.sources import load_corpus
+from nbhelpers.errors import InputError
+from nbhelpers.models.pieces import split_into_pieces
+from nbhelpers.models.windows import windows
+from nbhelpers.predictor import Model, load_model
+from nbhelpers.run import Run
+from nbhelpers.study import Study
+
+if TYPE_CHECKING:
+    from nbhelpers import chapter, layers
+    from nbhelpers.display import plots
+
+__all__ = [
+    "Corpus",
+    "InputError",
+    "Model",
+    "Run",
+    "Study",
+    "bootstrap_scores",
+    "chapter",
+    "clean_text",
+    "cutoff",
+    "layers",
+    "load_corpus",
+    "load_model",
+    "plots",
+    "split_into_pieces",
+    "verdicts",
+    "windows",
+]
+
+# These take seconds to import, so they load on first use.
+_LAZY = {"chapter": "nbhelpers.chapter", "layers": "nbhelpers.layers", "plots": "nbhelpers.display.plots"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'nbhelpers' has no attribute {name!r}")
+    return import_module(_LAZY[name])

@@ -53,7 +53,9 @@ def read_record(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged. Restore the folder from a copy, or make it again.") from None
     if version > FORMAT:
-        raise InputError(f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade nbhelpers.")
+        raise InputError(
+            f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade nbhelpers."
+        )
     return record
 
 

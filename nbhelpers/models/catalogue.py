@@ -28,7 +28,7 @@ CATALOGUE = {
     "bert-multilabel-attention": Recipe("bert", "label"),
     "bert-long": Recipe("bert", "mean", keep="first", fixed={"window": 0}),
     "plm-icd": Recipe("bert", "plm-icd", fixed={"window": 126, "max_windows": 40}),
-    "cnn": Recipe("cnn", "max-states"),
+    "cnn": Recipe("cnn", "mean"),
     "cnn-ml": Recipe("cnn", "label"),
     "hisan": Recipe("hisan", "mean"),
     "hisan-ml": Recipe("hisan", "label"),

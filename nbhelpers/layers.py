@@ -1,0 +1,7 @@
+"""The models' parts that the notebooks show and check by hand. Importing this imports torch."""
+
+from nbhelpers.models.cnn import NgramFilters
+from nbhelpers.models.heads import LabelAttention, MaxPool, MeanPool, TargetAttention
+from nbhelpers.models.hisan import HisanLevel
+
+__all__ = ["HisanLevel", "LabelAttention", "MaxPool", "MeanPool", "NgramFilters", "TargetAttention"]

@@ -1,0 +1,47 @@
+"""The BERT body: each window through the encoder on its own, then regrouped by document."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nbhelpers.models import packed
+from nbhelpers.models.readers import WindowBatch
+
+
+class BertBody(nn.Module):
+    """With `pooled`, a state for each window: [CLS] through dense and tanh. Otherwise one for each piece."""
+
+    def __init__(self, encoder: Any, *, pooled: bool, dropout: float) -> None:
+        super().__init__()
+        self.width: int = encoder.config.hidden_size
+        pretrained = getattr(getattr(encoder, "pooler", None), "dense", None)
+        if hasattr(encoder, "pooler"):
+            encoder.pooler = None  # left in and unused, it would stall training on several processes
+        self.encoder = encoder
+        self.pooler = (pretrained or nn.Linear(self.width, self.width)) if pooled else None
+        self.dropout = nn.Dropout(dropout)
+        self.stock = not packed.supports(encoder)
+
+    def forward(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:
+        """-> states (documents, windows or pieces, d) and the mask of real ones."""
+        return self.regroup(self.encode(batch), batch)
+
+    def encode(self, batch: WindowBatch) -> Tensor:
+        """-> the last layer, at each [CLS] (windows, d) if pooled, else everywhere (pieces, d)."""
+        if batch.ids.is_cpu and not self.stock:
+            return packed.packed_forward(self.encoder, batch.ids, batch.lengths, first_only=bool(self.pooler))
+        # Built from the lengths, which stay on the host, so that a GPU is never waited for.
+        real = torch.arange(batch.lengths[0]) < torch.tensor(batch.lengths)[:, None]
+        places = real.flatten().nonzero()[:, 0].to(batch.ids.device, non_blocking=True)
+        ids = batch.ids.new_full((real.numel(),), self.encoder.config.pad_token_id or 0)
+        ids = ids.index_copy(0, places, batch.ids).view(real.shape)
+        mask = None if real.all() else real.to(ids.device, non_blocking=True)
+        states = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        return states[:, 0] if self.pooler else states.flatten(0, 1).index_select(0, places)
+
+    def regroup(self, rows: Tensor, batch: WindowBatch) -> tuple[Tensor, Tensor]:
+        index = batch.window_index if self.pooler else batch.piece_index
+        rows = self.dropout(self.pooler(rows).tanh() if self.pooler else rows)
+        return F.embedding(index, F.pad(rows, (0, 0, 1, 0))), index > 0

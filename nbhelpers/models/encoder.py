@@ -1,0 +1,70 @@
+"""Load a Hugging Face encoder, and refuse one that would silently train on random weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModel
+from transformers.utils import logging
+
+from nbhelpers.errors import InputError
+from nbhelpers.models import hub
+
+_DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
+_ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+
+
+def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
+    folder = hub.locate(encoder)
+    config = AutoConfig.for_model(**hub.read_config(folder))
+    for names, rate in [(_DROPOUTS, dropout), (_ATTENTION_DROPOUTS, attention_dropout)]:
+        config.update({name: rate for name in names if hasattr(config, name)})
+    try:
+        with _quiet():
+            model, report = AutoModel.from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+            )
+    except Exception as error:  # each weights format fails with a type of its own
+        raise InputError(
+            f"The weights of encoder {encoder!r} cannot be read ({error}). Copy it again."
+        ) from None
+    # Masked-language checkpoints have no pooler, and it is then rightly new.
+    lacking = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
+    lacking += [key for key, *_ in report["mismatched_keys"]]
+    # Layers left over mean that config.json describes a shallower model than the weights hold.
+    lacking += [key for key in report["unexpected_keys"] if ".layer." in f".{key}" or ".layers." in f".{key}"]
+    if lacking:
+        raise InputError(
+            f"The weights of encoder {encoder!r} do not match its config.json in {len(lacking)} tensors, "
+            f"such as {min(lacking)}. Copy the whole folder again."
+        )
+    return model
+
+
+def encoder_config(model: Any) -> dict[str, Any]:
+    """What `blank_encoder` needs, without the folder that the encoder came from."""
+    return {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
+
+
+def blank_encoder(config: dict[str, Any]) -> Any:
+    """The same architecture, for saved weights to fill."""
+    return AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The loading report is checked above; printed, it would put local paths into notebooks."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

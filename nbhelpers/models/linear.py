@@ -1,0 +1,87 @@
+"""Linear models over words and word pairs: `tfidf` and `keywords`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
+from nbhelpers.models.words import words
+from nbhelpers.storage import read_json, write_json
+
+
+def terms(cleaned: str, cleaning: str) -> list[str]:
+    """Words and word pairs. Punctuation is passed over, so that "grade: 2" holds the pair "grade 2"."""
+    kept = [word for word in words(cleaned, cleaning) if word[0].isalnum()]
+    return kept + [f"{first} {second}" for first, second in pairwise(kept)]
+
+
+@dataclass(eq=False, repr=False)
+class Features:
+    """With `idf`, sublinear TF-IDF of unit length. Without it, 1 where a term occurs at all."""
+
+    cleaning: str
+    terms: list[str]
+    idf: np.ndarray | None
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return {term: number for number, term in enumerate(self.terms)}
+
+    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+        """-> (documents, terms)"""
+        indices, values = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
+        for text in texts:
+            counts = Counter(map(self.columns.get, terms(text, self.cleaning)))
+            del counts[None]
+            found = np.fromiter(counts, np.int32, len(counts))
+            weights = np.ones(len(counts), np.float32)
+            if self.idf is not None and counts:
+                weights = (1 + np.log(np.fromiter(counts.values(), np.float32))) * self.idf[found]
+                weights /= np.linalg.norm(weights)
+            indices.append(found)
+            values.append(weights)
+        ends = np.cumsum([len(row) for row in indices], dtype=np.int32)
+        parts = np.concatenate(values), np.concatenate(indices), ends
+        return sparse.csr_array(parts, (len(texts), len(self.terms))).sorted_indices()
+
+
+@dataclass(eq=False, repr=False)
+class LinearModel:
+    """For each task, weights (labels, terms) and a bias (labels,), already scaled to give logits."""
+
+    features: Features
+    weights: dict[str, sparse.csr_array]
+    biases: dict[str, np.ndarray]
+
+    def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        x = self.features(texts)
+        return {task: (x @ weights.T).toarray() + self.biases[task] for task, weights in self.weights.items()}
+
+    def parameter_count(self) -> int:
+        return sum(weights.nnz + weights.shape[0] for weights in self.weights.values())
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "vocabulary.json", self.features.terms)
+        arrays = {} if self.features.idf is None else {"idf": self.features.idf}
+        for number, (task, weights) in enumerate(self.weights.items()):
+            arrays |= {f"{number}.{part}": getattr(weights, part) for part in ("data", "indices", "indptr")}
+            arrays[f"{number}.bias"] = self.biases[task]
+        save_file(arrays, folder / "weights.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path, cleaning: str, tasks: Sequence[str]) -> Self:
+        arrays = load_file(folder / "weights.safetensors")
+        features = Features(cleaning, read_json(folder / "vocabulary.json"), arrays.get("idf"))
+        weights, biases = {}, {}
+        for number, task in enumerate(tasks):
+            biases[task] = arrays[f"{number}.bias"]
+            parts = tuple(arrays[f"{number}.{part}"] for part in ("data", "indices", "indptr"))
+            weights[task] = sparse.csr_array(parts, (len(biases[task]), len(features.terms)))
+        return cls(features, weights, biases)

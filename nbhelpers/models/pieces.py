@@ -1,0 +1,122 @@
+"""An encoder's tokenizer, with its special tokens, casing and window size made explicit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer, normalizers
+
+from nbhelpers.errors import InputError
+from nbhelpers.models import hub
+from nbhelpers.storage import digest, read_json, write_json
+
+_PADDED_ROWS = 128  # embedding tables are often rounded up past the vocabulary
+_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
+_CHUNK = 256  # an Encoding is a hundred times the size of its ids, so few are alive at once
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pieces:
+    """`opening` and `closing` wrap each window ([CLS] and [SEP]); `limit` pieces fit between them."""
+
+    tokenizer: Tokenizer
+    opening: int
+    closing: int
+    padding: int
+    unknown: int
+    limit: int
+    lowercase: bool
+
+    def __post_init__(self) -> None:
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.tokenizer.encode_special_tokens = True  # "[SEP]" typed in a report is only text
+
+    @classmethod
+    def of(cls, encoder: str, *, lowercase: bool | None = None) -> Self:
+        """The tokenizer of a named encoder. With `lowercase=None` its vocabulary decides."""
+        folder = hub.locate(encoder)
+        config = hub.read_config(folder)
+        loaded = _load_tokenizer(encoder, folder, config)
+        tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+        if lowercase is None:
+            lowercase = _is_uncased(tokenizer, folder)
+        if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+            tokenizer.normalizer.lowercase = lowercase
+        elif lowercase:
+            earlier = [tokenizer.normalizer] if tokenizer.normalizer else []
+            tokenizer.normalizer = normalizers.Sequence([*earlier, normalizers.Lowercase()])
+        special = [loaded.cls_token_id, loaded.sep_token_id, loaded.pad_token_id, loaded.unk_token_id]
+        if None in special:
+            raise InputError(
+                f"Encoder {encoder!r} lacks a [CLS], [SEP], [PAD] or [UNK]. Choose a BERT-like one."
+            )
+        positions = config.get("max_position_embeddings", 512)
+        if config["model_type"] in _OFFSET_POSITIONS:  # these count positions from just past the padding id
+            positions -= loaded.pad_token_id + 1
+        return cls(tokenizer, special[0], special[1], special[2], special[3], positions - 2, lowercase)
+
+    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Every piece of each text, uncut and without special tokens."""
+        return [np.array(encoding.ids, dtype=np.int32) for encoding in self._encode(texts)]
+
+    def split(self, text: str) -> list[str]:
+        return self.tokenizer.encode(text, add_special_tokens=False).tokens
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self.tokenizer.encode(text, add_special_tokens=False).offsets
+
+    def fingerprint(self) -> str:
+        return digest(self.tokenizer.to_str())
+
+    def save(self, folder: Path) -> None:
+        (folder / "tokenizer.json").write_text(self.tokenizer.to_str(), encoding="utf-8")
+        write_json(
+            folder / "pieces.json", {key: value for key, value in vars(self).items() if key != "tokenizer"}
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), **read_json(folder / "pieces.json"))
+
+    def _encode(self, texts: Sequence[str]) -> Iterator[Encoding]:
+        for start in range(0, len(texts), _CHUNK):
+            yield from self.tokenizer.encode_batch_fast(
+                list(texts[start : start + _CHUNK]), add_special_tokens=False
+            )
+
+
+def split_into_pieces(texts: Sequence[str], *, encoder: str = "bert-tiny") -> list[list[str]]:
+    """Each text as the encoder's pieces, without cleaning or special tokens."""
+    pieces = Pieces.of(encoder)
+    return [pieces.split(text) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def _load_tokenizer(encoder: str, folder: Path, config: dict[str, Any]) -> Any:
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        loaded = AutoTokenizer.from_pretrained(folder, config=AutoConfig.for_model(**config))
+    except Exception as error:  # the Rust reader raises a bare Exception
+        raise InputError(
+            f"The tokenizer of encoder {encoder!r} cannot be read ({error}). Copy it again."
+        ) from None
+    # Without its vocabulary file a tokenizer still loads, and turns every word into [UNK].
+    if not 0 <= config["vocab_size"] - len(loaded) <= _PADDED_ROWS:
+        raise InputError(
+            f"Encoder {encoder!r} has {len(loaded):,} pieces in its vocabulary but {config['vocab_size']:,} in "
+            "config.json. Its vocab.txt or tokenizer.json is missing or belongs to another model: copy it again."
+        )
+    return loaded
+
+
+def _is_uncased(tokenizer: Tokenizer, folder: Path) -> bool:
+    stated = folder / "tokenizer_config.json"
+    if stated.is_file() and "do_lower_case" in (options := read_json(stated)):
+        return bool(options["do_lower_case"])
+    # transformers would lowercase here even for a cased vocabulary, such as Bio_ClinicalBERT's.
+    return not any(
+        piece.isalpha() and piece.isascii() and not piece.islower() for piece in tokenizer.get_vocab()
+    )

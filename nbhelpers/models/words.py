@@ -1,0 +1,29 @@
+"""Words, for the models that read words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+# Light cleaning leaves "pT2a," and "0/12" as typed. Numbers stay whole, and letters part from digits.
+_WORD = {"gao": re.compile(r"\S+"), "light": re.compile(r"\d+(?:[./]\d+)*|[^\W\d_]+|\S")}
+
+
+def words(cleaned: str, cleaning: str) -> list[str]:
+    if cleaning == "gao":
+        return cleaned.split()
+    return [word.lower() for word in _WORD[cleaning].findall(cleaned)]
+
+
+def word_spans(cleaned: str, cleaning: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _WORD[cleaning].finditer(cleaned)]
+
+
+def common_words(texts: Iterable[str], cleaning: str, min_documents: int) -> list[str]:
+    """The words in at least `min_documents` texts, commonest first. Repeats within a text count once."""
+    counts = Counter(word for text in texts for word in set(words(text, cleaning)))
+    return sorted((word for word, n in counts.items() if n >= min_documents), key=lambda w: (-counts[w], w))
+
+
+def blank_rare(cleaned: str, cleaning: str, common: frozenset[str]) -> str:
+    """Overwrite rare words with spaces, so that every other word keeps its place."""
+    return _WORD[cleaning].sub(lambda m: m[0] if m[0].lower() in common else " " * len(m[0]), cleaned)

@@ -1,0 +1,49 @@
+"""Arrays that are made once a study and shared by its runs and jobs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from safetensors.numpy import load_file, save_file
+
+from nbhelpers.storage import digest, staged
+
+# Raise this when cleaning or tokenising changes, so that nothing made the old way is used.
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Each entry is named by a key that holds everything it depends on. The folder is safe to delete."""
+
+    folder: Path
+
+    def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
+        if not path.exists():
+            self.folder.mkdir(exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    arrays = make()
+                    with staged(path) as draft:
+                        save_file(arrays, draft)
+        return load_file(path)
+
+    def rows(self, key: list[Any], make: Callable[[], Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """Rows of different lengths, stored end to end."""
+
+        def joined() -> dict[str, np.ndarray]:
+            rows = make()
+            values = np.concatenate(rows) if rows else np.empty(0, np.uint8)
+            return {"values": values, "ends": np.cumsum([0, *map(len, rows)])}
+
+        stored = self.arrays(key, joined)
+        return [stored["values"][start:end] for start, end in pairwise(stored["ends"].tolist())]
+
+    def texts(self, key: list[Any], make: Callable[[], Sequence[str]]) -> list[str]:
+        rows = self.rows(key, lambda: [np.frombuffer(text.encode(), np.uint8) for text in make()])
+        return [row.tobytes().decode() for row in rows]

@@ -1,0 +1,118 @@
+"""Fit `tfidf` and `keywords`: a linear SVM for each label, with its cost and its scale chosen on val."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy import optimize, sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import LinearSVC
+
+from nbhelpers.analysis.calibration import fit_sigmoid
+from nbhelpers.errors import InputError
+from nbhelpers.models.linear import Features, LinearModel, terms
+from nbhelpers.models.task import Task
+from nbhelpers.progress import bar
+from nbhelpers.settings import LinearSettings
+from nbhelpers.training.material import Material
+from nbhelpers.training.validation import val_score
+
+_COSTS = {"tfidf": (1.0,), "keywords": (0.03, 0.1, 0.3)}
+_PRUNE = (
+    0.005  # dense L2 weights for thousands of labels would take gigabytes, and the tiny ones decide nothing
+)
+_WORTH_WORKERS = 5e7  # labels times matrix entries; below this, starting processes costs more than it saves
+
+
+def fit_linear(
+    model: str,
+    settings: LinearSettings,
+    tasks: Sequence[Task],
+    texts: list[str],
+    material: Material,
+    seed: int,
+) -> LinearModel:
+    train, val = ([texts[row] for row in material.rows(split)] for split in ("train", "val"))
+    features = _features(train, settings, weighted=model == "tfidf")
+    x_train, x_val = features(train), features(val)
+    fitted = LinearModel(features, {}, {})
+    for task in bar(tasks, model):
+        truth, val_truth = material.truth(task.name, "train"), material.truth(task.name, "val")
+        labelled = np.flatnonzero([value is not None for value in truth])
+        x, y = x_train[labelled].astype(np.float64), task.matrix(truth)[labelled]
+        candidates = [
+            _scaled(
+                task,
+                *_one_against_rest(x, y, model == "keywords", cost, task.multilabel, seed),
+                x_val,
+                val_truth,
+            )
+            for cost in settings.costs or _COSTS[model]
+        ]
+        _, fitted.weights[task.name], fitted.biases[task.name] = max(candidates, key=lambda each: each[0])
+    return fitted
+
+
+def _features(texts: Sequence[str], settings: LinearSettings, weighted: bool) -> Features:
+    counts = Counter(term for text in texts for term in set(terms(text, settings.cleaning)))
+    kept = sorted(
+        (t for t, n in counts.items() if n >= settings.min_documents), key=lambda t: (-counts[t], t)
+    )
+    kept = kept[: settings.max_terms]
+    if not kept:
+        raise InputError(
+            f"No word occurs in {settings.min_documents} training documents. "
+            "Check the text column, or lower the setting min_documents."
+        )
+    idf = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[term] for term in kept])))
+    return Features(settings.cleaning, kept, idf.astype(np.float32) if weighted else None)
+
+
+def _one_against_rest(
+    x: sparse.csr_array, y: sparse.csr_array, l1: bool, cost: float, balanced: bool, seed: int
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """-> weights (labels, terms) and biases (labels,)"""
+    weighting = "balanced" if balanced else None
+    svm = LinearSVC(penalty="l1" if l1 else "l2", C=cost, class_weight=weighting, random_state=seed, tol=1e-3)
+    columns = y.T.tocsr()
+    # Processes, not threads: liblinear has one random generator, and sharing it would spoil repeatability.
+    workers = Parallel(n_jobs=-1 if y.shape[1] * x.nnz > _WORTH_WORKERS else 1, mmap_mode="c")
+    fits = workers(delayed(_one_label)(svm, x, columns[[j]].toarray()[0] > 0) for j in range(y.shape[1]))
+    return sparse.vstack([row for row, _ in fits], format="csr"), np.array([bias for _, bias in fits])
+
+
+def _one_label(svm: LinearSVC, x: sparse.csr_array, y: np.ndarray) -> tuple[sparse.csr_array, float]:
+    if y.all():
+        return sparse.csr_array((1, x.shape[1])), 1.0
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges the result
+        svm.fit(x, y)
+    return sparse.csr_array(np.where(abs(svm.coef_) >= _PRUNE, svm.coef_, 0)), svm.intercept_[0]
+
+
+def _scaled(
+    task: Task, weights: sparse.csr_array, bias: np.ndarray, x: sparse.csr_array, truth: list[Any]
+) -> tuple[float, sparse.csr_array, np.ndarray]:
+    """Turn margins into logits that fit val -> the val score, weights and biases."""
+    margins, y = (x @ weights.T).toarray() + bias, task.matrix(truth).toarray() > 0
+    if task.multilabel:
+        rows = np.array([value is not None for value in truth])
+        slope, shift = fit_sigmoid(margins[rows].ravel(), y[rows].ravel())
+    else:
+        slope, shift = _softmax_slope(margins[y.any(1)], y[y.any(1)]), 0.0
+    score = val_score([task], [slope * margins + shift], [truth])
+    return score, (slope * weights).astype(np.float32), (slope * bias + shift).astype(np.float32)
+
+
+def _softmax_slope(margins: np.ndarray, y: np.ndarray) -> float:
+    if not len(y):
+        return 1.0
+    doubt = 1 / (len(y) + 2)  # or a perfect val score would send the slope to infinity
+    targets = (1 - doubt) * y + doubt / y.shape[1]
+
+    def loss(slope: float) -> float:
+        return -(targets * special.log_softmax(slope * margins, axis=1)).sum()
+
+    return float(optimize.minimize_scalar(loss, bounds=(0.1, 50), method="bounded").x)

@@ -1,0 +1,78 @@
+"""A study's documents as training sees them: cleaned once, tokenised once, labelled by task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbhelpers.analysis.predictions import Predictions
+from nbhelpers.data.cleaning import clean_text
+from nbhelpers.data.corpus import Kind
+from nbhelpers.errors import InputError
+from nbhelpers.models.pieces import Pieces
+from nbhelpers.models.task import Task
+from nbhelpers.models.view import COMMON_DOCUMENTS, View
+from nbhelpers.models.words import common_words
+from nbhelpers.settings import Settings
+from nbhelpers.training.cache import Cache
+
+
+def labels_of(column: pd.Series) -> list[Any]:
+    """A task's column as a label or a list of labels for each document, and None where it is unlabelled."""
+    return [
+        v if isinstance(v, str) else list(v) if isinstance(v, list | np.ndarray) else None for v in column
+    ]
+
+
+def predictions(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any = None) -> Predictions:
+    """The labelled documents only, ready to score."""
+    rows = [row for row, value in enumerate(truth) if value is not None]
+    groups = None if patients is None else list(np.asarray(patients)[rows])
+    known = [truth[row] for row in rows]
+    return Predictions(task.labels, probabilities[rows], known, task.multilabel, task.threshold, groups)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Material:
+    documents: pd.DataFrame
+    kinds: dict[str, Kind]
+    cache: Cache
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.documents["split"] == split)
+
+    def truth(self, task: str, split: str) -> list[Any]:
+        return labels_of(self.documents[task].iloc[self.rows(split)])
+
+    def task(self, name: str) -> Task:
+        multilabel = self.kinds[name] == "multi"
+        known = [value for value in self.truth(name, "train") if value is not None]
+        labels = sorted(set().union(*known) if multilabel else set(known))
+        if not labels:
+            raise InputError(f"Task {name!r} has no label in the train split. Leave it out with `tasks`.")
+        return Task(name, multilabel, labels)
+
+    def cleaned(self, cleaning: Any) -> list[str]:
+        texts = self.documents["text"]
+        return self.cache.texts(["cleaned", cleaning], lambda: [clean_text(t, mode=cleaning) for t in texts])
+
+    def view(self, settings: Settings) -> View:
+        pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase) if settings.uses_encoder else None
+
+        def common() -> list[str]:
+            cleaned = self.cleaned(settings.cleaning)
+            return common_words(
+                (cleaned[row] for row in self.rows("train")), settings.cleaning, COMMON_DOCUMENTS
+            )
+
+        return View(settings, pieces, frozenset(self.cache.texts(["common", settings.cleaning], common)))
+
+    def shown(self, view: View) -> tuple[list[str], list[Any]]:
+        """The texts as a model is shown them, and a cache key that stands for them."""
+        settings, cleaned = view.settings, self.cleaned(view.settings.cleaning)
+        if not (settings.drop_rare_words or settings.first_pieces):
+            return cleaned, [settings.cleaning]
+        tokenizer = view.pieces.fingerprint() if view.pieces and settings.first_pieces else ""
+        key = [settings.cleaning, settings.drop_rare_words, settings.first_pieces, tokenizer]
+        return self.cache.texts(["shown", key], lambda: [view(text) for text in cleaned]), key

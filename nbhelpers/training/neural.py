@@ -1,0 +1,107 @@
+"""Fit a neural model: its reader, its starting weights, then one network or one a task."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nbhelpers.errors import InputError
+from nbhelpers.models.network import Network, NeuralModel, make_reader
+from nbhelpers.models.readers import PieceReader, Reader, WordReader
+from nbhelpers.models.task import Task
+from nbhelpers.models.view import View
+from nbhelpers.models.words import common_words
+from nbhelpers.settings import BertSettings, NeuralSettings, WordSettings
+from nbhelpers.training.batches import Examples
+from nbhelpers.training.loop import train_network
+from nbhelpers.training.material import Material
+from nbhelpers.training.vectors import read_vectors, standardise, word2vec
+
+_MOST_UNKNOWN = 0.25
+
+
+def fit_neural(
+    model: str, tasks: Sequence[Task], view: View, material: Material, *, seed: int, work: Path, title: str
+) -> tuple[NeuralModel, list[np.ndarray], list[dict[str, Any]]]:
+    """-> the model, every document's token ids, and the learning curves."""
+    settings = view.settings
+    assert isinstance(settings, NeuralSettings)
+    reader, documents, start = _inputs(model, settings, view, material)
+    networks, history = [], []
+    for number, part in enumerate([tasks] if settings.joint else [[task] for task in tasks]):
+        train, val = (
+            Examples(
+                [documents[r] for r in material.rows(s)], part, [material.truth(t.name, s) for t in part]
+            )
+            for s in ("train", "val")
+        )
+        torch.manual_seed(seed)
+        network = Network(model, settings, part, start())
+        if settings.prior_bias:
+            for head, prior in zip(network.heads, train.prior_logits(), strict=True):
+                head.bias.data.copy_(prior)
+        name, heading = ("all", title) if settings.joint else (part[0].name, f"{title}, {part[0].name}")
+        checkpoint = work / f"checkpoint-{number}.safetensors"
+        epochs = train_network(
+            network, reader, train, val, settings, seed=seed, checkpoint=checkpoint, title=heading
+        )
+        networks.append(network)
+        history += [{"part": name, **epoch} for epoch in epochs]
+    return NeuralModel(settings, reader, networks), documents, history
+
+
+def _inputs(
+    model: str, settings: NeuralSettings, view: View, material: Material
+) -> tuple[Reader, list[np.ndarray], Callable[[], Any]]:
+    """-> the reader, every document's token ids, and a function that gives fresh starting weights."""
+    texts, key = material.shown(view)
+    train, cache = material.rows("train"), material.cache
+    source: Any = view.pieces
+    if isinstance(settings, WordSettings) and settings.word_vectors != "encoder":
+        count = partial(
+            common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents
+        )
+        source = cache.texts(["vocabulary", key, settings.min_documents], count)
+    reader = make_reader(model, settings, source)
+    key = [key, reader.fingerprint()]
+    documents = cache.rows(["ids", key], lambda: reader.tokenize(texts))
+    if isinstance(reader, PieceReader):
+        _refuse_unknown(reader, documents, settings.encoder)
+        return reader, documents, partial(_encoder, settings)
+    assert isinstance(settings, WordSettings) and isinstance(reader, WordReader)
+    if settings.word_vectors == "word2vec":
+        size, passes, rows = settings.vector_size, settings.vector_passes, len(source) + 2
+        make = partial(word2vec, [documents[row] for row in train], rows, size=size, passes=passes)
+        origin: list[Any] = [size, passes]
+    else:
+        path = Path(settings.word_vectors).expanduser()
+        make = partial(read_vectors, path, source)
+        origin = [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns]
+    vectors = cache.arrays(["vectors", key, origin], lambda: {"vectors": make()})["vectors"]
+    return reader, documents, lambda: torch.from_numpy(standardise(vectors, settings.vector_scale))
+
+
+def _encoder(settings: NeuralSettings) -> Any:
+    from nbhelpers.models.encoder import (
+        load_encoder,
+    )  # transformers is slow to import, and word models need none
+
+    if isinstance(settings, BertSettings):
+        return load_encoder(
+            settings.encoder, dropout=settings.dropout, attention_dropout=settings.attention_dropout
+        )
+    return load_encoder(settings.encoder)
+
+
+def _refuse_unknown(reader: PieceReader, documents: Sequence[np.ndarray], encoder: str) -> None:
+    share = sum(np.count_nonzero(ids == reader.unknown) for ids in documents) / max(
+        sum(map(len, documents)), 1
+    )
+    if share > _MOST_UNKNOWN:
+        raise InputError(
+            f"Encoder {encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its vocabulary file "
+            "and the setting lowercase, or choose an encoder for this language."
+        )
