@@ -1,0 +1,49 @@
+# make study ARGS="01 06 08 -p preset smoke"    ARGS goes to the target's command
+# make test PYTHON=/path/to/python3.12          the Python that .venv is created from
+
+BIN := .venv/bin
+SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
+
+.PHONY: study test lab outputs install
+
+study: install
+	$(BIN)/python -m nbhelpers run $(ARGS)
+
+test: install .venv/.fresco
+	$(BIN)/python -m pytest $(ARGS)
+
+# No news feed, update check or extension store: nothing leaves the machine.
+lab: install
+	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab \
+		--LabApp.default_url=/lab/tree/notebooks \
+		--LabApp.news_url=None \
+		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
+		--LabApp.extension_manager=readonly $(ARGS)
+
+outputs: install
+	$(BIN)/python scripts/refresh_outputs.py $(ARGS)
+
+install: .venv/.installed
+
+.venv/.installed: requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# The tests compare HiSAN with FrESCO's, and need only its model code.
+.venv/.fresco: | .venv/.installed
+	$(BIN)/python -m pip install --quiet --no-deps nci-fresco==0.2.6
+	touch $@
+
+# pip, not python: a venv that failed half-way has only the latter.
+$(BIN)/pip:
+	@for python in $(CANDIDATES); do \
+		if "$$python" -c '$(SUPPORTED)' 2>/dev/null; then \
+			echo "Creating .venv with $$("$$python" --version). The first install takes a few minutes."; \
+			exec "$$python" -m venv .venv; \
+		fi; \
+	done; \
+	echo 'This study needs Python 3.11, 3.12 or 3.13 (gensim has no wheel for 3.14). Tried: $(CANDIDATES).' >&2; \
+	echo 'Install one, or name it: make PYTHON=/path/to/python3.13' >&2; \
+	exit 1

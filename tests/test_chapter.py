@@ -1,0 +1,100 @@
+import html
+from pathlib import Path
+
+import matplotlib
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from nbconvert.filters import markdown2html_mistune
+
+from nbhelpers import chapter
+from nbhelpers.errors import InputError
+
+CELL = "seeds: list[int] = [0]\nepochs: int | None = None\njoint: bool | None = None"
+
+
+@pytest.fixture(autouse=True)
+def leave_no_trace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with matplotlib.rc_context():
+        yield
+    pd.reset_option(r"^display\.(precision|max_rows|max_columns|max_colwidth|html)")
+
+
+def after_running(*cells):
+    namespace = {"In": list(cells)}
+    for cell in cells:
+        exec(cell, namespace)
+    return namespace
+
+
+def test_a_misspelt_injected_parameter_is_refused():
+    with pytest.raises(InputError, match=r"'epohcs'.*Did you mean 'epochs'"):
+        chapter.start(after_running(CELL, "# Parameters\nepohcs = 1\n"))
+
+
+def test_starting_again_types_edits_but_not_the_variables_of_later_cells():
+    namespace = after_running(CELL)
+    chapter.start(namespace)
+    exec("seeds = 3\nlater: int = 'untouched'", namespace)
+    chapter.start(namespace)
+    assert (namespace["seeds"], namespace["later"]) == ([3], "untouched")
+
+
+@pytest.mark.parametrize("checkout", [True, False])
+def test_paths_start_from_the_checkout(tmp_path, monkeypatch, checkout):
+    (tmp_path / "notebooks").mkdir()
+    if checkout:
+        (tmp_path / "nbhelpers").mkdir()
+        (tmp_path / "pyproject.toml").touch()
+    monkeypatch.chdir("notebooks")
+    for _ in range(2):
+        chapter.start({})
+        assert Path.cwd() == (tmp_path if checkout else tmp_path / "notebooks")
+
+
+def test_plain_papermill_gives_typed_values_and_refuses_a_misspelling():
+    cells = [
+        nbformat.v4.new_code_cell(CELL, metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(
+            "from nbhelpers import chapter\n"
+            "try:\n    chapter.start(globals())\n"
+            "except ValueError as error:\n    print(error)\n"
+            "In[2] = In[2].replace('epohcs', 'epochs')\n"
+            "chapter.start(globals())\n"
+            "print(seeds, joint)"
+        ),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "in.ipynb")
+    typed = {"seeds": "[1,2]", "joint": "false", "epohcs": 1}
+    executed = papermill.execute_notebook("in.ipynb", None, typed, kernel_name="python3", language="python")
+    printed = "".join(output.text for output in executed.cells[-1].outputs)
+    assert "Did you mean 'epochs'" in printed
+    assert printed.endswith("[1, 2] False\n")
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.sampled_from(["`", "$", "*", "_", "<b>", "&amp;", "\\", "[a](b)", "\n\n", "x"]), max_size=6)
+)
+def test_a_quoted_name_stays_text(pieces):
+    name = "".join([*pieces, "x", *pieces])
+    page = markdown2html_mistune(f"Best on {chapter.quote(name)} here.").strip()
+    inner = page.removeprefix("<p>Best on <code>").removesuffix("</code> here.</p>")
+    assert "<" not in inner
+    assert html.unescape(inner) == " ".join(name.split())
+
+
+def test_source_is_one_fence_that_its_code_cannot_close(monkeypatch):
+    def fenced():
+        return "```"
+
+    shown = []
+    monkeypatch.setattr(chapter, "display", shown.append)
+    chapter.source(fenced, fenced)
+    code = 'def fenced():\n    return "```"'
+    assert [each.data for each in shown] == [f"````python\n{code}\n\n{code}\n````"]

@@ -1,0 +1,26 @@
+from jupyter_client.manager import run_kernel
+
+from nbhelpers import progress
+
+PROBE = """
+from nbhelpers import progress
+items = [1, 2]
+shown = progress.bar(items, "Reading")
+print(progress.headless(), shown is items, list(shown))
+"""
+
+
+def test_outside_a_kernel_there_is_no_bar():
+    items = [1, 2]
+    assert progress.headless()
+    assert progress.bar(items, "Reading") is items
+
+
+def test_only_a_client_that_can_answer_input_gets_a_widget(monkeypatch):
+    monkeypatch.setenv("JPY_SESSION_NAME", "inherited from a JupyterLab terminal")
+    with run_kernel() as client:
+        for live, expected in [(False, "True True [1, 2]"), (True, "False False [1, 2]")]:
+            messages = []
+            client.execute_interactive(PROBE, allow_stdin=live, output_hook=messages.append, timeout=120)
+            assert "".join(message["content"].get("text", "") for message in messages).strip() == expected
+            assert any(message["msg_type"] == "comm_open" for message in messages) == live
