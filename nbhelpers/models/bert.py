@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.models import packed
+from nbhelpers.models import cpu, packed
 from nbhelpers.models.readers import WindowBatch
 
 
@@ -21,7 +21,7 @@ class BertBody(nn.Module):
             encoder.pooler = None  # left in and unused, it would stall training on several processes
         self.encoder = encoder
         self.pooler = (pretrained or nn.Linear(self.width, self.width)) if pooled else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
         self.stock = not packed.supports(encoder)
 
     def forward(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:

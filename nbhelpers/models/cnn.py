@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nbhelpers.models import cpu
 from nbhelpers.models.embedding import Embedding
 from nbhelpers.models.readers import WindowBatch, WordBatch
 
@@ -40,7 +41,7 @@ class NgramFilters(nn.Module):
 
     def _terms(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> terms (rows * n, filters), and the n of them that make each n-gram (documents, words, n)."""
-        terms = F.linear(table, self.weight.flatten(0, 1)).view(len(table) * self.n, -1)
+        terms = cpu.linear(table, self.weight.flatten(0, 1)).view(len(table) * self.n, -1)
         grams = F.pad(index, ((self.n - 1) // 2, self.n // 2)).unfold(1, self.n, 1)
         return terms, grams * self.n + torch.arange(self.n, device=index.device)
 
@@ -56,7 +57,7 @@ class CnnBody(nn.Module):
         super().__init__()
         self.embedding, self.pooled, self.width = embedding, pooled, len(WIDTHS) * filters
         self.ngrams = nn.ModuleList(NgramFilters(embedding.width, filters, n) for n in WIDTHS)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index = self.embedding(batch)

@@ -5,10 +5,14 @@ Each maps states (documents, positions, d) and a mask of real positions (documen
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from nbhelpers.models import cpu
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -90,24 +94,29 @@ class LabelAttention(Head):
         # All labels share W^c and differ only in where they look, so their queries must start far apart.
         self.queries = nn.Parameter(torch.randn(labels, width))
         self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)))
+        self.scale, self.folded = math.sqrt(d), labels * d < width * (d + labels)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        # V W^c is one number a token, so the labels x width matrix is never built.
-        votes = F.linear(states, self.output @ self.value.weight, self.output @ self.value.bias)
-        return (self._attend(self.queries, states, mask) @ votes)[..., 0] + self.bias
+        return self.read(F.linear(states, *self.projection()), mask)
 
     def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
-        return self._attend(self.queries[label, None], states, mask)[:, 0]
+        return masked_softmax(self.key(states) @ self.queries[label] / self.scale, mask)
 
-    def _attend(self, queries: Tensor, states: Tensor, mask: Tensor) -> Tensor:
-        """-> (documents, labels, positions). Of the two ways to bracket M (E W^k)', take the cheaper."""
-        (labels, width), d = queries.shape, states.shape[-1]
-        queries = queries / math.sqrt(d)
-        if labels * d < width * (d + labels):
-            scores = F.linear(states, queries @ self.key.weight, queries @ self.key.bias)
-        else:
-            scores = F.linear(self.key(states), queries)
-        return masked_softmax(scores.mT, mask[:, None])
+    def projection(self) -> tuple[Tensor, Tensor]:
+        """One linear layer that gives each token's V W^c, then its M K' (or its K, where that is cheaper).
+
+        V W^c is one number a token, so the labels x width matrix is never built.
+        """
+        weight, bias = self.key.weight, self.key.bias
+        if self.folded:
+            weight, bias = self.queries @ weight, self.queries @ bias
+        weight = torch.cat([self.output @ self.value.weight, weight / self.scale])
+        return weight, torch.cat([self.output @ self.value.bias, bias / self.scale])
+
+    def read(self, projected: Tensor, mask: Tensor) -> Tensor:
+        votes, keys = projected.split([1, projected.shape[-1] - 1], -1)
+        scores = keys if self.folded else F.linear(keys, self.queries)
+        return (masked_softmax(scores.mT, mask[:, None]) * votes.mT).sum(-1) + self.bias
 
 
 class PlmIcdAttention(_LinearHead):
@@ -130,3 +139,12 @@ def make_head(name: str, d: int, labels: int, label_width: int) -> Head:
         return LabelAttention(d, labels, label_width)
     plain = {"mean": MeanPool, "max-logits": MaxPool, "target": TargetAttention, "plm-icd": PlmIcdAttention}
     return plain[name](d, labels)
+
+
+def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor]:
+    """Each task's logits. Label-attention heads share one product, since each would read every state."""
+    if not isinstance(heads[0], LabelAttention):
+        return [head(states, mask) for head in heads]
+    weights, biases = zip(*(head.projection() for head in heads), strict=True)
+    parts = cpu.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
+    return [head.read(part, mask) for head, part in zip(heads, parts, strict=True)]

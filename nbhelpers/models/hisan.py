@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nbhelpers.models import cpu
 from nbhelpers.models.embedding import Embedding
 from nbhelpers.models.heads import dense, masked_softmax
 from nbhelpers.models.readers import WindowBatch, WordBatch
@@ -17,7 +18,7 @@ class HisanLevel(nn.Module):
         self.heads, self.h = heads, size // heads
         self.query, self.key, self.value = dense(m, size), dense(m, size), dense(m, size)
         self.target = nn.Parameter(torch.rand(heads, self.h)) if pooled else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> a vector a group (groups, size), and each member's importance g (groups, n)."""
@@ -34,15 +35,15 @@ class HisanLevel(nn.Module):
         projections = (self.query, self.key, self.value)
         if self.training and self.dropout.p:
             X = self.dropout(F.embedding(index, table))
-            projected = [F.elu(project(X)) for project in projections]
+            projected = [F.elu(cpu.linear(X, p.weight, p.bias)) for p in projections]
         else:  # without dropout a word projects alike wherever it stands, so once is enough
-            projected = [F.embedding(index, F.elu(project(table))) for project in projections]
+            projected = [F.embedding(index, F.elu(cpu.linear(table, p.weight, p.bias))) for p in projections]
         Q, K, V = (each.unflatten(-1, (self.heads, self.h)).transpose(1, 2) for each in projected)
         return self.dropout(masked_softmax(Q @ K.mT / self.h**0.5, index[:, None, None] > 0)), V
 
 
 class HisanBody(nn.Module):
-    """With `pooled`, one state a document. Otherwise one for each line, for label attention to choose from."""
+    """With `pooled`, one state a document. Otherwise one for each line."""
 
     def __init__(
         self, embedding: Embedding, *, size: int, heads: int, line_words: int, pooled: bool, dropout: float
@@ -51,7 +52,7 @@ class HisanBody(nn.Module):
         self.embedding, self.line_words, self.pooled, self.width = embedding, line_words, pooled, size
         self.word_level = HisanLevel(embedding.width, size, heads, dropout=dropout)
         self.line_level = HisanLevel(size, size, heads, dropout=dropout, pooled=pooled)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index, _ = self.lines(batch)

@@ -13,11 +13,12 @@ from accelerate.utils import send_to_device
 from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
 
+from nbhelpers.models import cpu
 from nbhelpers.models.bert import BertBody
 from nbhelpers.models.catalogue import recipe
 from nbhelpers.models.cnn import CnnBody
 from nbhelpers.models.embedding import FrozenPieces, WordVectors
-from nbhelpers.models.heads import make_head
+from nbhelpers.models.heads import make_head, run_heads
 from nbhelpers.models.hisan import HisanBody
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.readers import PieceReader, Reader, WordReader
@@ -31,6 +32,7 @@ class Network(nn.Module):
 
     def __init__(self, model: str, settings: NeuralSettings, tasks: Sequence[Task], start: Any) -> None:
         super().__init__()
+        cpu.keep_freed_memory()
         head = recipe(model).head
         self.tasks = [task.name for task in tasks]
         self.body = _make_body(settings, start, pooled=head in ("mean", "max-logits"))
@@ -41,7 +43,9 @@ class Network(nn.Module):
     def forward(self, batch: Any) -> list[Tensor]:
         """-> logits (documents, labels) for each task."""
         states, mask = self.body(batch)
-        return [head(states, mask) for head in self.heads]
+        if states.is_cpu and torch.is_autocast_enabled("cpu"):
+            states = states.bfloat16()  # once, not once for each head
+        return run_heads(list(self.heads), states, mask)
 
     @property
     def encoder(self) -> Any:

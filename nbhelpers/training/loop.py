@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from nbhelpers.models.cpu import HAS_BFLOAT16
 from nbhelpers.models.network import Network, passes, run_network, token_budget
 from nbhelpers.models.readers import Reader
 from nbhelpers.progress import bar, headless, log
@@ -59,7 +60,7 @@ def train_network(
                 factor = _schedule(settings.schedule, progress.step, settings.epochs * len(batches))
                 for group, rate in zip(adam.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
-                loss += accumulate_gradient(accelerator, model, reader, train, rows, budget)
+                loss += accumulate_gradient(accelerator, model, reader, train, rows, settings)
                 if settings.max_gradient_norm:
                     accelerator.clip_grad_norm_(model.parameters(), settings.max_gradient_norm)
                 optimizer.step()
@@ -92,13 +93,20 @@ def train_network(
 
 
 def accumulate_gradient(
-    accelerator: Accelerator, model: Any, reader: Reader, train: Examples, rows: list[int], budget: int
+    accelerator: Accelerator,
+    model: Any,
+    reader: Reader,
+    train: Examples,
+    rows: list[int],
+    settings: NeuralSettings,
 ) -> Tensor:
     """The gradient of a batch's mean loss, however many passes and processes share it -> this one's loss."""
     mine = rows[accelerator.process_index :: accelerator.num_processes]
     # Processes average their gradients, and one without a document must still take part.
     weight = accelerator.num_processes / len(rows) if mine else 0.0
-    groups = passes(reader, train.documents, mine or rows[:1], budget)
+    groups = passes(reader, train.documents, mine or rows[:1], token_budget(settings, accelerator.device))
+    # On a CPU only training is in half precision, so that predictions stay exact. accelerate sees to GPUs.
+    half = accelerator.device.type == "cpu" and settings.precision == "auto" and HAS_BFLOAT16
     total = torch.zeros((), device=accelerator.device)
     for group in groups:
         inputs = reader.collate([train.documents[row] for row in group]), train.targets(group)
@@ -106,7 +114,9 @@ def accumulate_gradient(
             inputs, accelerator.device, non_blocking=accelerator.device.type == "cuda"
         )
         with nullcontext() if group is groups[-1] else accelerator.no_sync(model):
-            loss = train.loss(model(batch), targets) * weight
+            with torch.autocast("cpu", torch.bfloat16, enabled=half):
+                logits = model(batch)
+            loss = train.loss(logits, targets) * weight
             accelerator.backward(loss)
         total += loss.detach()
     return total
