@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
+from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
@@ -30,6 +31,7 @@ __all__ = [
     "clean_text",
     "cutoff",
     "layers",
+    "length_buckets",
     "load_corpus",
     "load_model",
     "plots",
