@@ -5,7 +5,7 @@ BIN := .venv/bin
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
 
-.PHONY: study test lab outputs install
+.PHONY: study test lab bench outputs install
 
 study: install
 	$(BIN)/python -m nbhelpers run $(ARGS)
@@ -20,6 +20,10 @@ lab: install
 		--LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
 		--LabApp.extension_manager=readonly $(ARGS)
+
+bench: install .venv/.fresco
+	$(BIN)/python -m pip install --quiet --no-deps belt-nlp==1.1.0
+	$(BIN)/python benchmarks/side_by_side.py $(ARGS)
 
 outputs: install
 	$(BIN)/python scripts/refresh_outputs.py $(ARGS)

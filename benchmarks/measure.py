@@ -1,0 +1,69 @@
+"""Timing, peak memory and arithmetic rate, for the benchmarks."""
+
+import ctypes
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
+
+from nbhelpers.models import cpu
+
+Work = Callable[[], Any]
+
+
+def seconds(work: Work) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def interleaved(works: list[Work], rounds: int) -> list[float]:
+    """Median seconds of each, taking turns, so that a busy moment hurts all alike."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def megabytes(field: str = "VmHWM") -> float:
+    """This process's peak memory so far (Linux only)."""
+    if sys.platform != "linux":
+        return float("nan")
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def with_peak(work: Work) -> tuple[Any, float]:
+    """The work's result, and the most megabytes that it held beyond what was held before."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    return work(), megabytes() - before
+
+
+def product_rate() -> float:
+    """GFLOP/s in a large float32 matrix product, by the faster of PyTorch's two libraries."""
+    x, weight = torch.randn(4096, 768), torch.randn(3072, 768)
+    with torch.no_grad():
+        best = min(seconds(lambda f=f: f(x, weight)) for f in [cpu.linear, torch.nn.functional.linear] * 5)
+    return 2 * x.numel() * len(weight) / best / 1e9
+
+
+def gigaflop(work: Work) -> float:
+    """The matrix products that the work really does."""
+    aten = torch.ops.aten
+    attention = {
+        aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
+        aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+            lambda grad, q, k, v, *_, **__: sdpa_backward_flop_count(grad, q, k, v)
+        ),
+    }
+    counter = FlopCounterMode(display=False, custom_mapping=attention)
+    with patch.object(cpu, "_ONEDNN_IS_FASTER", False), counter:  # the counter cannot see into oneDNN
+        work()
+    return counter.get_total_flops() / 1e9

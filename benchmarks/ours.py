@@ -1,0 +1,48 @@
+"""Our models with untrained heads: speed does not depend on what the weights have learnt."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nbhelpers.models.encoder import load_encoder
+from nbhelpers.models.network import Network, NeuralModel, make_reader
+from nbhelpers.models.pieces import Pieces
+from nbhelpers.models.task import Task
+from nbhelpers.settings import resolve
+from nbhelpers.training.batches import Examples
+from nbhelpers.training.loop import train_network
+
+
+def untrained(model: str, task: Task, vocabulary: list[str] | None = None, **changes: Any) -> NeuralModel:
+    """At the papers' pathology sizes, unless `changes` says otherwise."""
+    torch.manual_seed(0)
+    settings: Any = resolve(model, {}, changes)
+    if vocabulary is None:
+        source: Any = Pieces.of(settings.encoder)
+        start = load_encoder(
+            settings.encoder, dropout=settings.dropout, attention_dropout=settings.attention_dropout
+        )
+    else:
+        source, start = vocabulary, 0.4 * torch.randn(len(vocabulary) + 2, settings.vector_size)
+        start[0] = 0
+    return NeuralModel(
+        settings, make_reader(model, settings, source), [Network(model, settings, [task], start)]
+    )
+
+
+def predict(model: NeuralModel, task: Task, texts: list[str]) -> np.ndarray:
+    return task.probabilities(model.logits(texts)[task.name])
+
+
+def train_epoch(model: NeuralModel, task: Task, texts: list[str], truth: list[str], **changes: Any) -> None:
+    """The real loop, tokenising included. It must validate on something, so it gets one document."""
+    settings, ids = model.settings.model_copy(update={"epochs": 1, **changes}), model.reader.tokenize(texts)
+    train, val = Examples(ids, [task], [truth]), Examples(ids[:1], [task], [truth[:1]])
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = Path(folder) / "checkpoint"
+        train_network(
+            model.networks[0], model.reader, train, val, settings, seed=0, checkpoint=checkpoint, title=""
+        )

@@ -1,0 +1,40 @@
+"""Gao's Table III on this machine: seconds to predict 1,000 documents of 2,000 words, at the MIMIC sizes."""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import ours
+from accelerate import PartialState
+from measure import interleaved
+
+import nbhelpers as nb
+from nbhelpers.models.task import Task
+from nbhelpers.settings import read_preset
+
+MODELS = [
+    "cnn",
+    "cnn-ml",
+    "hisan",
+    "hisan-ml",
+    "bert-max-pool",
+    "bert-target-attention",
+    "bert-multilabel-attention",
+]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--documents", type=int, default=1000, help="fewer are scaled up to 1,000")
+    parser.add_argument("--encoder", default="bert-base")
+    arguments = parser.parse_args()
+    words = nb.clean_text(" ".join(nb.load_corpus("synthetic").documents["text"])).split()
+    starts = np.random.default_rng(0).integers(len(words) - 2000, size=arguments.documents)
+    texts = [" ".join(words[start : start + 2000]) for start in starts]
+    task, preset = Task("diagnosis", True, [str(code) for code in range(6919)]), read_preset("gao-mimic")
+    print(f"Synthetic text, untrained heads, on {PartialState().device}\n\n| Model | Seconds |\n|---|---|")
+    for name in MODELS:
+        family = name.split("-")[0]
+        vocabulary = None if family == "bert" else sorted(set(words))
+        model = ours.untrained(name, task, vocabulary, encoder=arguments.encoder, **preset[family])
+        [seconds] = interleaved([partial(ours.predict, model, task, texts)], 3)
+        print(f"| {name} | {seconds * 1000 / len(texts):,.1f} |", flush=True)
