@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
+from nbhelpers.coding import code_file
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.sources import load_corpus
+from nbhelpers.display.report import Report
 from nbhelpers.errors import InputError
+from nbhelpers.explanation import Explanation
 from nbhelpers.models.pieces import split_into_pieces
+from nbhelpers.models.rollout import rollout
 from nbhelpers.models.windows import windows
+from nbhelpers.overall import mean_scores
 from nbhelpers.predictor import Model, load_model
 from nbhelpers.run import Run
 from nbhelpers.study import Study
@@ -22,19 +27,24 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Corpus",
+    "Explanation",
     "InputError",
     "Model",
+    "Report",
     "Run",
     "Study",
     "bootstrap_scores",
     "chapter",
     "clean_text",
+    "code_file",
     "cutoff",
     "layers",
     "length_buckets",
     "load_corpus",
     "load_model",
+    "mean_scores",
     "plots",
+    "rollout",
     "split_into_pieces",
     "verdicts",
     "windows",

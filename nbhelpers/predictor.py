@@ -13,9 +13,11 @@ from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.explanation import Explanation, explain
 from nbhelpers.models.linear import LinearModel
 from nbhelpers.models.profile import Profile
 from nbhelpers.models.task import Task
+from nbhelpers.models.tokens import LAYERED, methods
 from nbhelpers.models.view import View
 from nbhelpers.storage import file_digest, read_record, write_record
 
@@ -36,6 +38,7 @@ class Model:
         profile: Profile,
     ) -> None:
         self.name, self.id = name, id
+        self.methods = methods(name)
         self.tasks = {task.name: "multi" if task.multilabel else "single" for task in tasks}
         self._view, self._classifier, self._profile = view, classifier, profile
         self._tasks = {task.name: task for task in tasks}
@@ -56,7 +59,9 @@ class Model:
         A text with nothing in it gets no label and a confidence of 0.
         """
         cleaned, index = self._clean(texts)
-        found = self._probabilities(cleaned)
+        return self._answers(cleaned, self._probabilities(cleaned), index)
+
+    def _answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
         columns: dict[str, Any] = {}
         for name, task in self._tasks.items():
             answers = zip(cleaned, task.decide(found[name]), strict=True)
@@ -64,6 +69,42 @@ class Model:
             confidence = self._calibrations[name](task.certainty(found[name]))
             columns[f"{name}_confidence"] = confidence * np.array([bool(text) for text in cleaned])
         return pd.DataFrame(columns, index)
+
+    def explain(
+        self,
+        text: str,
+        *,
+        task: str | None = None,
+        label: str | None = None,
+        method: str | None = None,
+        layer: int | None = None,
+    ) -> Explanation:
+        """A weight for each word of a raw text: by default for the top label, by the first of `methods`."""
+        if task is None and len(self.tasks) > 1:
+            raise InputError(f"This model has several tasks. Give task= one of: {', '.join(self.tasks)}.")
+        task = next(iter(self.tasks)) if task is None else task
+        method = self.methods[0] if method is None else method
+        if task not in list(self.tasks):
+            raise unknown("task", task, self.tasks)
+        if label is not None and label not in self._tasks[task].labels:
+            raise unknown("label", label, self._tasks[task].labels)
+        if method not in self.methods:
+            raise InputError(f"{self.name} has no method {method!r}. Choose from: {', '.join(self.methods)}.")
+        if layer is not None:
+            if method not in LAYERED:
+                raise InputError(f"Method {method!r} takes no layer. Only these do: {', '.join(LAYERED)}.")
+            if isinstance(layer, bool) or layer not in self._layers:
+                raise InputError(
+                    f"The layer is {layer!r}. Give a whole number from 1 to {len(self._layers)}."
+                )
+            layer = int(layer)
+        return explain(text, self.name, self._view, self._classifier, self._tasks[task], label, method, layer)
+
+    @property
+    def _layers(self) -> range:
+        if "rollout" not in self.methods:
+            return range(0)
+        return range(1, self._classifier.networks[0].encoder.config.num_hidden_layers + 1)
 
     def cutoff(self, task: str, *, target: float = 0.97) -> float | None:
         """The confidence from which val showed the target accuracy; None if it never did."""
