@@ -5,18 +5,29 @@ import inspect
 import os
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from IPython.display import Markdown, display
 
+from nbhelpers.analysis.bootstrap import verdicts
 from nbhelpers.display import plots
 from nbhelpers.errors import unknown
 from nbhelpers.folders import working_folder
 from nbhelpers.parameters import coerce
 from nbhelpers.progress import headless
+from nbhelpers.run import Run
+from nbhelpers.study import Study
 
-__all__ = ["quote", "say", "source", "start"]
+__all__ = ["baseline", "findings", "quote", "say", "source", "start"]
+
+_VERDICTS = {
+    "better": "is **better**",
+    "worse": "is **worse**",
+    "as good as": "is as good",
+    "cannot be told": "cannot be told apart",
+}
 
 
 def start(namespace: dict[str, Any]) -> None:
@@ -62,6 +73,43 @@ def _injected(cells: list[str]) -> list[str]:
 def say(markdown: str) -> None:
     """Display a sentence computed from the results. Pass users' names through `quote`."""
     display(Markdown(markdown))
+
+
+def baseline(study: Study, runs: Sequence[Run], model: str) -> Run | str:
+    """The study's run of `model` that is fairest to compare `runs` with, or else "majority". Trains nothing.
+
+    It must cover their tasks. One of `runs` comes first, then the one that differs least from `runs[0]`.
+    """
+    first = runs[0]
+
+    def distance(run: Run) -> tuple[bool, int]:
+        changed = sum(first.settings.get(name, value) != value for name, value in run.settings.items())
+        return run not in runs, changed + (run.seed != first.seed) + (run.tasks != first.tasks)
+
+    candidates = [run for run in study.runs if run.model == model and set(first.tasks) <= set(run.tasks)]
+    if not candidates or all(run.model == model for run in runs):
+        return "majority"
+    return min(candidates, key=distance)
+
+
+def findings(comparison: pd.DataFrame) -> None:
+    """Display the result of `study.compare()` in words: a line for each task, metric and reference."""
+    lines = []
+    for _, rows in verdicts(comparison).groupby(["task", "metric", "reference"], sort=False):
+        first = rows.iloc[0]
+        against = "the majority baseline" if first["reference"] == "majority" else quote(first["reference"])
+        clauses = "; ".join(map(_clause, rows.to_dict("records")))
+        lines.append(f"- {quote(first['task'])}, {first['metric']} against {against}: {clauses}.")
+    corpus = f" on {quote(comparison.attrs['corpus'])}" if comparison.attrs.get("corpus") else ""
+    opening = f"Differences{corpus}, with 95% intervals:\n"
+    say("\n".join([opening, *lines]) if lines else "There is nothing to compare.")
+
+
+def _clause(row: dict[Any, Any]) -> str:
+    if pd.isna(row["difference"]):
+        return f"{quote(row['run'])} has no score"
+    interval = "no interval" if pd.isna(row["low"]) else f"{row['low']:+.3f} to {row['high']:+.3f}"
+    return f"{quote(row['run'])} {_VERDICTS[row['verdict']]} ({row['difference']:+.3f}, {interval})"
 
 
 def quote(name: object) -> str:

@@ -3,5 +3,14 @@
 from nbhelpers.models.cnn import NgramFilters
 from nbhelpers.models.heads import LabelAttention, MaxPool, MeanPool, TargetAttention
 from nbhelpers.models.hisan import HisanLevel
+from nbhelpers.models.linear import Features
 
-__all__ = ["HisanLevel", "LabelAttention", "MaxPool", "MeanPool", "NgramFilters", "TargetAttention"]
+__all__ = [
+    "Features",
+    "HisanLevel",
+    "LabelAttention",
+    "MaxPool",
+    "MeanPool",
+    "NgramFilters",
+    "TargetAttention",
+]

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nbconvert.filters import markdown2html_mistune
 
+import nbhelpers as nb
 from nbhelpers import chapter
 from nbhelpers.errors import InputError
 
@@ -98,3 +99,53 @@ def test_source_is_one_fence_that_its_code_cannot_close(monkeypatch):
     chapter.source(fenced, fenced)
     code = 'def fenced():\n    return "```"'
     assert [each.data for each in shown] == [f"````python\n{code}\n\n{code}\n````"]
+
+
+def findings_of(rows, monkeypatch):
+    columns = ["run", "reference", "task", "metric", "difference", "low", "high", "p_adjusted"]
+    comparison = pd.DataFrame(rows, columns=columns)
+    comparison.attrs["corpus"] = "synthetic reports"
+    shown = []
+    monkeypatch.setattr(chapter, "say", shown.append)
+    chapter.findings(comparison)
+    return shown[0].splitlines()
+
+
+def test_findings_put_each_verdict_into_words(monkeypatch):
+    nan = float("nan")
+    rows = [
+        ("a", "r", "<site>", "accuracy", 0.1, 0.05, 0.15, 0.001),
+        ("b", "r", "<site>", "accuracy", -0.1, -0.15, -0.05, 0.001),
+        ("a", "majority", "codes", "micro_f1", 0.0, -0.01, 0.01, 1.0),
+        ("b", "majority", "codes", "micro_f1", 0.1, 0.01, 0.2, 0.07),
+        ("a", "r", "grade", "accuracy", nan, nan, nan, nan),
+        ("b", "r", "grade", "accuracy", 1.0, nan, nan, nan),
+    ]
+    assert findings_of(rows, monkeypatch) == [
+        "Differences on `synthetic reports`, with 95% intervals:",
+        "",
+        "- `<site>`, accuracy against `r`: `a` is **better** (+0.100, +0.050 to +0.150); "
+        "`b` is **worse** (-0.100, -0.150 to -0.050).",
+        "- `codes`, micro_f1 against the majority baseline: `a` is as good (+0.000, -0.010 to +0.010); "
+        "`b` cannot be told apart (+0.100, +0.010 to +0.200).",
+        "- `grade`, accuracy against `r`: `a` has no score; `b` cannot be told apart (+1.000, no interval).",
+    ]
+    assert findings_of([], monkeypatch) == ["There is nothing to compare."]
+
+
+def test_the_baseline_is_the_closest_run_that_covers_the_tasks():
+    sides = ["left", "right"] * 20
+    table = pd.DataFrame(
+        {"text": [f"{side} lung {i}" for i, side in enumerate(sides)], "a": sides, "b": sides}
+    )
+    study = nb.Study.create("study", nb.load_corpus(table, text="text", labels=["a", "b"]), preset="smoke")
+    own = study.train("tfidf", min_documents=3)
+    study.train("keywords", tasks=["a"], min_documents=3)
+    study.train("keywords", min_documents=4, scratch=True)
+    assert chapter.baseline(study, [own], "keywords") == "majority"
+
+    plain, alike = study.train("keywords"), study.train("keywords", min_documents=3)
+    study.train("keywords", min_documents=3, seed=1)
+    assert chapter.baseline(study, [own], "keywords") == alike
+    assert chapter.baseline(study, [own, plain], "keywords") == plain
+    assert chapter.baseline(study, [plain], "keywords") == "majority"
