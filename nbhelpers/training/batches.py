@@ -30,8 +30,8 @@ class Examples:
                 task.matrix(truth),
                 np.array([value is not None for value in truth], np.float32),
             )
-            # Per true label, so that a set of ten codes weighs no more on a shared body than one class.
-            targets.append((matrix, labelled / np.float32(max(matrix.nnz / labelled.sum(), 1))))
+            # A task that few documents are labelled for must weigh no less on a shared body.
+            targets.append((matrix, labelled / labelled.mean()))
         return targets
 
     def batches(self, size: int, seed: Sequence[int]) -> list[list[int]]:
