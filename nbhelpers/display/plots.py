@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from math import ceil
 from textwrap import fill
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import PIL.Image
 import seaborn as sns
+from IPython.display import Image, display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -20,7 +23,7 @@ from matplotlib.ticker import MaxNLocator
 from nbhelpers.analysis.bootstrap import MARGIN, SIGNIFICANCE
 from nbhelpers.errors import InputError
 
-__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "style"]
+__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "show", "style"]
 
 # Okabe and Ito's colour-blind safe palette; the markers keep the families apart in greyscale.
 FAMILIES = {
@@ -53,6 +56,16 @@ THEME: dict[Any, Any] = {
 def style() -> None:
     """Give your own matplotlib and seaborn figures the study's look."""
     plt.rcParams.update(THEME)
+
+
+def show(figure: Figure) -> None:
+    """Display a figure in 256 colours, which look the same and take under half the room in a notebook."""
+    full, small = BytesIO(), BytesIO()
+    figure.savefig(full, format="png", bbox_inches="tight")
+    plt.close(figure)
+    picture = PIL.Image.open(full).convert("RGB")
+    picture.quantize(method=PIL.Image.Quantize.MAXCOVERAGE).save(small, format="png", optimize=True)
+    display(Image(small.getvalue()))
 
 
 def colour(model: str) -> str:

@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 from nbclient import NotebookClient
 
@@ -23,6 +25,18 @@ def scores(runs=("cnn",), tasks=("site",), metrics=("accuracy",)):
 def png(figure):
     figure.savefig(file := BytesIO(), format="png")
     return file.getvalue()
+
+
+def test_show_gives_the_same_picture_in_under_half_the_bytes(monkeypatch):
+    shown = []
+    monkeypatch.setattr(plots, "display", shown.append)
+    figure = plots.intervals(scores(runs=["bert-first", "cnn", "hisan", "tfidf"], tasks=["site", "grade"]))
+    figure.savefig(full := BytesIO(), format="png", bbox_inches="tight")
+    plots.show(figure)
+    (small,) = (BytesIO(image.data) for image in shown)
+    before, after = (np.array(PIL.Image.open(file).convert("RGB"), dtype=int) for file in (full, small))
+    assert np.abs(before - after).max() <= 16
+    assert len(small.getvalue()) < len(full.getvalue()) / 2
 
 
 def test_each_family_has_its_own_colour_and_marker():
