@@ -37,6 +37,15 @@ def lower_bound(right: np.ndarray, total: np.ndarray) -> np.ndarray:
     return np.where(right > 0, special.betaincinv(np.maximum(right, 1), total - right + 1, 0.05), 0)
 
 
+def exact_interval(right: int, total: int) -> tuple[float, float]:
+    """The two-sided 95% Clopper-Pearson interval of an accuracy; NaN without documents."""
+    if not total:
+        return np.nan, np.nan
+    low = special.betaincinv(right, total - right + 1, 0.025) if right else 0
+    high = special.betaincinv(right + 1, total - right, 0.975) if right < total else 1
+    return float(low), float(high)
+
+
 def cutoff(
     confidence: Sequence[float] | np.ndarray, correct: Sequence[bool] | np.ndarray, *, target: float
 ) -> float | None:
