@@ -3,17 +3,36 @@
 import ast
 import importlib
 import json
+import os
+import random
 import re
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 
+import nbhelpers as nb
 from nbhelpers import folders, jobs
-from nbhelpers.cli import main
 
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
+MARKER = "canary"  # one piece in BERT's vocabulary, so a list of pieces gives it away too
+PNG = re.compile(r"iVBORw0KGgo[A-Za-z0-9+/]+")  # base64, which can spell anything by chance
+# Pixels can't be searched, so each kernel writes down the text that matplotlib draws.
+RECORD_FIGURE_TEXT = """
+def _record_figure_text():
+    from matplotlib.text import Text
+    draw, stream = Text.draw, open({path!r}, "a", encoding="utf-8", buffering=1)
+    def recorded(self, renderer):
+        print(self.get_text(), file=stream)
+        return draw(self, renderer)
+    Text.draw = recorded
+_record_figure_text()
+"""
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -111,15 +130,120 @@ def test_it_uses_only_public_names(path):
     assert private_names("\n".join(cell.source for cell in code_cells(path))) == []
 
 
+def write_marked_table(path):
+    """Every word and identifier holds the marker, so that any of them, shown anywhere, gives it away."""
+    dice = random.Random(0)
+    filler = [f"{MARKER}{first}{second}" for first in "bdkmt" for second in "aeiou"]
+    rows = []
+    for number in range(200):
+        site, side = dice.choice(["lung", "colon", "skin"]), dice.choice(["left", "right", ""])
+        findings = dice.sample(["necrosis", "invasion", "ulcer"], dice.randint(1, 2))
+        words = dice.choices(filler, k=dice.choice([20, 40, 120, 400]))
+        words += [MARKER + word for word in (site, side, *findings)]
+        dice.shuffle(words)
+        names = f"{MARKER}-{number}", f"{MARKER}-patient-{number // 2}"
+        rows.append((*names, " ".join(words) + ".", site, side, ";".join(findings)))
+    pd.DataFrame(rows, columns=["Accession", "MRN", "Report", "Site", "Side", "Findings"]).to_csv(
+        path, index=False
+    )
+
+
+@contextmanager
+def running(folder, notebooks, parameters, **environment):
+    """Start the command on one thread. Yields a function that waits for it and returns the study's folder."""
+    startup = folder / "ipython" / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    (startup / "record.py").write_text(RECORD_FIGURE_TEXT.format(path=str(folder / "figures.txt")), "utf-8")
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "1")
+    environment = {**os.environ, **threads, "IPYTHONDIR": str(folder / "ipython"), **environment}
+    given = json.dumps({"study_dir": "study", **parameters})
+    command = [sys.executable, "-m", "nbhelpers", "run", *map(str, notebooks), "-y", given]
+    with (
+        (folder / "terminal.txt").open("w") as terminal,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=terminal, stderr=terminal) as process,
+    ):
+
+        def finish():
+            assert process.wait() == 0, (folder / "terminal.txt").read_text()[-3000:]
+            return folder / "study"
+
+        try:
+            yield finish
+        finally:
+            process.terminate()
+
+
+def marked_parameters(folder):
+    write_marked_table(folder / "table.csv")
+    columns = {"text": "Report", "id": "Accession", "patient": "MRN", "labels": ["Site", "Side"]}
+    return {"dataset": "table.csv", **columns, "multilabels": ["Findings"], "reports": "table.csv"}
+
+
+def leaks(study):
+    """The shareable files that hold the marker."""
+    files = [*study.glob("notebooks/*"), *study.glob("logs/*"), *study.rglob("*.html")]
+    files += [study.parent / "terminal.txt", study.parent / "figures.txt"]
+    return [file.name for file in files if MARKER in PNG.sub("", file.read_text(encoding="utf-8")).lower()]
+
+
 @pytest.fixture(scope="module")
-def study_dir(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    assert main(["run", *map(str, NOTEBOOKS), "-p", "preset", "smoke", "-p", "study_dir", str(folder)]) == 0
-    return folder
+def passes(tmp_path_factory):
+    """Every notebook on the synthetic corpus and on the marked table, side by side to halve the wait."""
+    synthetic, marked = tmp_path_factory.mktemp("synthetic"), tmp_path_factory.mktemp("marked")
+    with (
+        running(synthetic, NOTEBOOKS, {"preset": "smoke"}) as first,
+        running(marked, NOTEBOOKS, {"preset": "smoke", **marked_parameters(marked)}) as second,
+    ):
+        yield {"synthetic": first, "marked": second}
 
 
 @each_notebook
-def test_it_executes(path, study_dir):
-    assert_ran_cleanly(study_dir / "notebooks" / path.name)
-    log = (study_dir / "logs" / f"{path.stem}.log").read_text(encoding="utf-8")
+def test_it_executes(path, passes):
+    study = passes["synthetic"]()
+    assert_ran_cleanly(study / "notebooks" / path.name)
+    log = (study / "logs" / f"{path.stem}.log").read_text(encoding="utf-8")
     assert log.splitlines()[-1].startswith(f"{path.stem}: done in")
+
+
+def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
+    study = passes["marked"]()
+    copies = sorted(study.glob("notebooks/*.ipynb"))
+    assert [copy.name[:2] for copy in copies] == [path.name[:2] for path in NOTEBOOKS]
+    for copy in copies:
+        assert_ran_cleanly(copy)
+    assert (study / "model_choice.html").is_file()
+    assert "table.csv" in (study.parent / "figures.txt").read_text(encoding="utf-8")
+    assert leaks(study) == []
+
+
+def test_the_search_for_the_marker_finds_it_in_a_figure(tmp_path):
+    cells = [
+        nbformat.v4.new_code_cell('study_dir: str = "study"', metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(f"import matplotlib.pyplot as plt\nplt.title({MARKER[::-1]!r}[::-1]);"),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "leaky.ipynb")
+    with running(tmp_path, ["leaky.ipynb"], {}) as finish:
+        assert leaks(finish()) == ["figures.txt"]
+
+
+def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):
+    (tmp_path / "hub").mkdir()
+    parameters = {**marked_parameters(tmp_path), "preset": "cpu", "models": "keywords", "target": 0.8}
+    notebooks = [path for path in NOTEBOOKS if path.name[:2] in ("01", "06", "14", "15")]
+    offline = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    with running(tmp_path, notebooks, parameters, **offline) as finish:
+        study = finish()
+    assert leaks(study) == []
+
+    [run] = nb.Study.open(study).runs
+    coded = pd.read_excel(tmp_path / "table_coded.xlsx", index_col="id")
+    table = pd.read_csv(tmp_path / "table.csv", index_col="Accession")
+    assert list(coded.index) == list(table.index)
+    assert set(coded["model_id"]) == {run.path.name}
+    assert (coded["Site"] == table["Site"]).mean() > 0.95
+
+    # What the report promises for the test documents is what coding them did.
+    passing = coded.loc[run.predictions()["id"], "review_reason"].fillna("audit sample") == "audit sample"
+    assert passing.any()
+    promise = f"At 80%, {passing.sum()} of the {len(passing)} test reports pass in every field."
+    assert promise in (study / "model_choice.html").read_text(encoding="utf-8")
