@@ -1,15 +1,11 @@
 """Fit `tfidf` and `keywords`: a linear SVM for each label, with its cost and its scale chosen on val."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy import optimize, sparse, special
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import LinearSVC
 
 from nbhelpers.analysis.calibration import fit_sigmoid
 from nbhelpers.errors import InputError
@@ -18,13 +14,10 @@ from nbhelpers.models.task import Task
 from nbhelpers.progress import bar
 from nbhelpers.settings import LinearSettings
 from nbhelpers.training.material import Material
+from nbhelpers.training.svm import one_against_rest
 from nbhelpers.training.validation import val_score
 
 _COSTS = {"tfidf": (1.0,), "keywords": (0.03, 0.1, 0.3)}
-_PRUNE = (
-    0.005  # dense L2 weights for thousands of labels would take gigabytes, and the tiny ones decide nothing
-)
-_WORTH_WORKERS = 5e7  # labels times matrix entries; below this, starting processes costs more than it saves
 
 
 def fit_linear(
@@ -46,7 +39,9 @@ def fit_linear(
         candidates = [
             _scaled(
                 task,
-                *_one_against_rest(x, y, model == "keywords", cost, task.multilabel, seed),
+                *one_against_rest(
+                    x, y, l1=model == "keywords", cost=cost, balanced=task.multilabel, seed=seed
+                ),
                 x_val,
                 val_truth,
             )
@@ -69,27 +64,6 @@ def _features(texts: Sequence[str], settings: LinearSettings, weighted: bool) ->
         )
     idf = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[term] for term in kept])))
     return Features(settings.cleaning, kept, idf.astype(np.float32) if weighted else None)
-
-
-def _one_against_rest(
-    x: sparse.csr_array, y: sparse.csr_array, l1: bool, cost: float, balanced: bool, seed: int
-) -> tuple[sparse.csr_array, np.ndarray]:
-    """-> weights (labels, terms) and biases (labels,)"""
-    weighting = "balanced" if balanced else None
-    svm = LinearSVC(penalty="l1" if l1 else "l2", C=cost, class_weight=weighting, random_state=seed, tol=1e-3)
-    columns = y.T.tocsr()
-    # Processes, not threads: liblinear has one random generator, and sharing it would spoil repeatability.
-    workers = Parallel(n_jobs=-1 if y.shape[1] * x.nnz > _WORTH_WORKERS else 1, mmap_mode="c")
-    fits = workers(delayed(_one_label)(svm, x, columns[[j]].toarray()[0] > 0) for j in range(y.shape[1]))
-    return sparse.vstack([row for row, _ in fits], format="csr"), np.array([bias for _, bias in fits])
-
-
-def _one_label(svm: LinearSVC, x: sparse.csr_array, y: np.ndarray) -> tuple[sparse.csr_array, float]:
-    if y.all():
-        return sparse.csr_array((1, x.shape[1])), 1.0
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges the result
-        svm.fit(x, y)
-    return sparse.csr_array(np.where(abs(svm.coef_) >= _PRUNE, svm.coef_, 0)), svm.intercept_[0]
 
 
 def _scaled(
