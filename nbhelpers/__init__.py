@@ -22,7 +22,7 @@ from nbhelpers.run import Run
 from nbhelpers.study import Study
 
 if TYPE_CHECKING:
-    from nbhelpers import chapter, layers
+    from nbhelpers import chapter, explorer, layers
     from nbhelpers.display import plots
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "clean_text",
     "code_file",
     "cutoff",
+    "explorer",
     "layers",
     "length_buckets",
     "load_corpus",
@@ -51,7 +52,12 @@ __all__ = [
 ]
 
 # These take seconds to import, so they load on first use.
-_LAZY = {"chapter": "nbhelpers.chapter", "layers": "nbhelpers.layers", "plots": "nbhelpers.display.plots"}
+_LAZY = {
+    "chapter": "nbhelpers.chapter",
+    "explorer": "nbhelpers.explorer",
+    "layers": "nbhelpers.layers",
+    "plots": "nbhelpers.display.plots",
+}
 
 
 def __getattr__(name: str) -> Any:

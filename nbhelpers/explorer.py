@@ -1,0 +1,177 @@
+"""Two models side by side on a study's test documents, in a notebook."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import HTML, Markdown, display
+
+from nbhelpers.analysis.buckets import NAMES
+from nbhelpers.comparison import Comparison, side_by_side
+from nbhelpers.display.heatmap import escape
+from nbhelpers.errors import InputError
+from nbhelpers.models.tokens import LAYERED, methods
+from nbhelpers.progress import headless
+from nbhelpers.run import Run
+from nbhelpers.study import Study
+
+__all__ = ["show"]
+
+_NARROW = {"description_width": "initial"}
+
+
+def show(study: Study, runs: Iterable[Run] | None = None, *, show_text: bool = False) -> None:
+    """Display the explorer, opened on the first two runs. A batch job gets that first view, static."""
+    runs = study.runs if runs is None else list(runs)
+    if not runs:
+        raise InputError("There is no finished run to explain. Run one of notebooks 02 to 07 first.")
+    if not (show_text or study.synthetic):
+        # No widget is even built: JupyterLab may save its state, text and all, with the notebook.
+        display(Markdown("The heat maps hold patient text. Set `show_text = True` to see them."))
+    elif headless():
+        display(HTML(_first_view(Comparison(study), runs)))
+    else:
+        display(Explorer(study, runs).box)
+
+
+def _first_view(comparison: Comparison, runs: Sequence[Run]) -> str:
+    if comparison.documents.empty:
+        return "The study has no test document."
+    task, document = runs[0].tasks[0], comparison.documents.iloc[0]
+    pair = [run for run in runs if task in run.tasks][:2]
+    sides = [comparison.side(run, comparison.explain(run, document["text"], task=task)) for run in pair]
+    return side_by_side(comparison.heading(task, document), sides)
+
+
+def _menu(description: str, options: Sequence[Any] = (), width: str = "24%") -> widgets.Dropdown:
+    layout = {"width": width, "min_width": "0"}
+    return widgets.Dropdown(description=description, options=options, layout=layout, style=_NARROW)
+
+
+def _offer(menu: widgets.Dropdown, options: Sequence[tuple[str, Any]], *, default: int = 0) -> None:
+    """Change a menu's options, and keep its choice if that is still among them."""
+    if menu.options != tuple(options):
+        values, chosen = [value for _, value in options], menu.value
+        menu.options = options
+        menu.index = values.index(chosen) if chosen in values else min(default, len(values) - 1)
+
+
+class Side:
+    """The menus of one model."""
+
+    def __init__(self, name: str) -> None:
+        self.run, self.method = _menu(f"{name} model", width="44%"), _menu("Method", width="33%")
+        self.layer = _menu("Layer", width="20%")
+        self.box = widgets.HBox([self.run, self.method, self.layer], layout={"width": "50%"})
+
+
+class Explorer:
+    """Any change to a control runs `update`, which fills the menus again and redraws."""
+
+    def __init__(self, study: Study, runs: Sequence[Run]) -> None:
+        self.comparison, self.runs = Comparison(study), runs
+        self.task = _menu("Task", list(dict.fromkeys(task for run in runs for task in run.tasks)))
+        self.label = _menu("Explain label")
+        self.threshold = widgets.FloatSlider(
+            description="Threshold", max=1, step=0.05, readout_format=".0%", continuous_update=False
+        )
+        self.pieces = widgets.Checkbox(description="Pieces", indent=False, layout={"width": "auto"})
+        self.only = _menu("Show", [("all", ""), ("errors", "errors"), ("disagreements", "disagreements")])
+        self.truth = _menu("True class")
+        self.bucket = _menu("Length", [("any", ""), *((f"{name} pieces", name) for name in NAMES)])
+        self.number = widgets.BoundedIntText(
+            1, min=1, description="Document", layout={"width": "11em"}, style=_NARROW
+        )
+        self.previous, self.next, self.export = (
+            widgets.Button(description=name, layout={"width": "auto"})
+            for name in ("Previous", "Next", "Export HTML")
+        )
+        self.own = widgets.Textarea(
+            placeholder="Or paste your own text here, and click outside the box",
+            continuous_update=False,
+            rows=1,
+            layout={"flex": "1"},
+        )
+        self.sides = Side("Left"), Side("Right")
+        self.message, self.view = widgets.HTML(), widgets.HTML()
+        rows = [
+            [self.task, self.label, self.threshold, self.pieces],
+            [self.only, self.truth, self.bucket],
+            [self.number, self.previous, self.next, self.own, self.export],
+            [side.box for side in self.sides],
+        ]
+        self.box = widgets.VBox([*map(widgets.HBox, rows), self.message, self.view])
+
+        self._filters = [self.task, self.only, self.truth, self.bucket]
+        controls = [*self._filters, self.label, self.threshold, self.pieces, self.number, self.own]
+        for control in [*controls, *(menu for side in self.sides for menu in side.box.children)]:
+            control.observe(self.update, "value")
+        self.previous.on_click(lambda _: self.step(-1))
+        self.next.on_click(lambda _: self.step(1))
+        self.export.on_click(self.save)
+        self._busy = False
+        self.update({"owner": self.task})
+
+    def update(self, change: dict[str, Any]) -> None:
+        if self._busy:  # filling a menu changes its value, which calls this again
+            return
+        self._busy, self.message.value = True, "Working&hellip;"
+        try:
+            if change["owner"] in self._filters:
+                self.number.value = 1
+            self._fill_menus()
+            self.message.value, self.view.value = self._draw()
+        except Exception as error:  # JupyterLab would send it to a log that nobody has open
+            self.view.value = ""
+            self._report(error)
+        finally:
+            self._busy, self.export.disabled = False, not self.view.value
+
+    def step(self, by: int) -> None:
+        self.number.value = (self.number.value - 1 + by) % self.number.max + 1
+
+    def save(self, _: object) -> None:
+        try:
+            path = self.comparison.export(self.view.value)
+            self.message.value = f"Saved as views/{path.name} in the study folder. It holds the text shown."
+        except OSError as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        self.message.value = f'<b style="color:var(--jp-error-color1,red)">{kind}{escape(error)}</b>'
+
+    def _fill_menus(self) -> None:
+        task = self.task.value
+        runs = [(run.name, run) for run in self.runs if task in run.tasks]
+        for place, side in enumerate(self.sides):
+            _offer(side.run, runs, default=place)
+        labels = [(self.comparison.titled(task, name), name) for name in runs[0][1]._task(task).labels]
+        _offer(self.label, [("each model's top label", ""), *labels])
+        _offer(self.truth, [("any", ""), *labels])
+        for side in self.sides:
+            _offer(side.method, [(name, name) for name in methods(side.run.value.model)])
+            layers = self.comparison.model(side.run.value)._layers if side.method.value in LAYERED else ()
+            _offer(side.layer, [("last" if layers else "-", 0), *((str(n), n) for n in layers[:-1])])
+            side.layer.disabled = not layers
+
+    def _draw(self) -> tuple[str, str]:
+        """-> the message and the view."""
+        task, text = self.task.value, self.own.value
+        if text.strip():
+            message, heading = "Clear the box to go back to the test documents.", "Your own text."
+        else:
+            filters = {"only": self.only.value, "label": self.truth.value, "bucket": self.bucket.value}
+            found = self.comparison.choose(task, [side.run.value for side in self.sides], **filters)
+            self.number.max = max(len(found), 1)
+            if found.empty:
+                return "No test document passes these filters.", ""
+            document = found.iloc[self.number.value - 1]
+            message = f"{self.number.value:,} of {len(found):,} test documents"
+            text, heading = document["text"], self.comparison.heading(task, document)
+        look, sides = {"pieces": self.pieces.value, "threshold": self.threshold.value}, []
+        for side in self.sides:
+            run, method, layer = (menu.value or None for menu in side.box.children)
+            choices = {"task": task, "label": self.label.value or None, "method": method, "layer": layer}
+            sides.append(self.comparison.side(run, self.comparison.explain(run, text, **choices), **look))
+        return message, side_by_side(heading, sides)
