@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.models import cpu, packed
-from nbhelpers.models.readers import WindowBatch
+from nbhelpers.models.readers import WindowBatch, real_places
 
 
 class BertBody(nn.Module):
@@ -32,12 +32,13 @@ class BertBody(nn.Module):
         """-> the last layer, at each [CLS] (windows, d) if pooled, else everywhere (pieces, d)."""
         if batch.ids.is_cpu and not self.stock:
             return packed.packed_forward(self.encoder, batch.ids, batch.lengths, first_only=bool(self.pooler))
-        # Built from the lengths, which stay on the host, so that a GPU is never waited for.
-        real = torch.arange(batch.lengths[0]) < torch.tensor(batch.lengths)[:, None]
-        places = real.flatten().nonzero()[:, 0].to(batch.ids.device, non_blocking=True)
+        real, places = real_places(batch.lengths, batch.lengths[0], batch.ids.device)
         ids = batch.ids.new_full((real.numel(),), self.encoder.config.pad_token_id or 0)
         ids = ids.index_copy(0, places, batch.ids).view(real.shape)
-        mask = None if real.all() else real.to(ids.device, non_blocking=True)
+        mask = None if batch.lengths[-1] == batch.lengths[0] else real
+        if mask is not None and packed.supports(self.encoder):
+            # transformers would wait for the GPU to see whether a 2-D mask hides anything.
+            mask = (~real * torch.finfo(torch.float32).min)[:, None, None]
         states = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
         return states[:, 0] if self.pooler else states.flatten(0, 1).index_select(0, places)
 

@@ -28,6 +28,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
                 dtype=torch.float32,
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
+                use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
             )
     except Exception as error:  # each weights format fails with a type of its own
         raise InputError(

@@ -1,5 +1,7 @@
 """The hierarchical self-attention network of Gao et al. (2019): words into lines, lines into a document."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -7,7 +9,7 @@ from torch.nn import functional as F
 from nbhelpers.models import cpu
 from nbhelpers.models.embedding import Embedding
 from nbhelpers.models.heads import dense, masked_softmax
-from nbhelpers.models.readers import WindowBatch, WordBatch
+from nbhelpers.models.readers import WindowBatch, WordBatch, real_places
 
 
 class HisanLevel(nn.Module):
@@ -67,6 +69,7 @@ class HisanBody(nn.Module):
         """The word level, on real lines only -> the line level's table and index, and g (lines, words)."""
         table, index = self.embedding(batch)
         index = F.pad(index, (0, -index.shape[1] % self.line_words)).unflatten(1, (-1, self.line_words))
-        real = index[..., 0] > 0
-        vectors, importance = self.word_level(table, index[real])
+        counts = [math.ceil(size / self.line_words) for size in batch.sizes]
+        real, places = real_places(counts, index.shape[1], index.device)
+        vectors, importance = self.word_level(table, index.flatten(0, 1).index_select(0, places))
         return F.pad(vectors, (0, 0, 1, 0)), real.flatten().cumsum(0).view(real.shape) * real, importance

@@ -47,9 +47,12 @@ def fingerprint(encoder: str) -> str:
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         # Google's original BERT configs, BlueBERT's among them, name no model type.
-        return {"model_type": "bert", **read_json(folder / "config.json")}
-    except ValueError:
-        raise InputError(f"{folder / 'config.json'} is not valid JSON. Copy the encoder again.") from None
+        config = {"model_type": "bert", **read_json(folder / "config.json")}
+    except (ValueError, TypeError):
+        config = {}
+    if not isinstance(config.get("vocab_size"), int):
+        raise InputError(f"{folder / 'config.json'} does not describe a text encoder. Copy the folder again.")
+    return config
 
 
 def _has_weights(folder: Path) -> bool:
@@ -69,14 +72,14 @@ def _fetch(repository: str) -> Path:
                     folder = Path(
                         snapshot_download(repository, allow_patterns=patterns, local_files_only=cached)
                     )
-            except (OSError, ValueError) as error:
+            except Exception as error:  # the hub's errors and its HTTP client's share no other base
                 failure = type(error).__name__
                 continue
             if _has_weights(folder):
                 return folder
     if "/" not in repository:
-        raise unknown("encoder", repository, [*ENCODERS, "a hub id", "a local folder"])
+        raise unknown("encoder", repository, [*ENCODERS, "a hub id (owner/name)", "a local folder"])
     raise InputError(
-        f"Encoder {repository!r} is not a folder here, and could not be fetched from huggingface.co ({failure}). "
-        "Check the name or, on an offline machine, give the path of a downloaded copy."
+        f"Encoder {repository!r} is not a folder here, and could not be fetched from huggingface.co "
+        f"({failure}). Check the name or, on an offline machine, give the path of a downloaded copy."
     )

@@ -1,18 +1,18 @@
 """A neural model put together from the catalogue: a reader, and networks of one body and a head a task."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from accelerate import PartialState
-from accelerate.utils import send_to_device
 from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
 
+from nbhelpers.errors import InputError
 from nbhelpers.models import cpu
 from nbhelpers.models.bert import BertBody
 from nbhelpers.models.catalogue import recipe
@@ -21,7 +21,7 @@ from nbhelpers.models.embedding import FrozenPieces, WordVectors
 from nbhelpers.models.heads import make_head, run_heads
 from nbhelpers.models.hisan import HisanBody
 from nbhelpers.models.pieces import Pieces
-from nbhelpers.models.readers import PieceReader, Reader, WordReader
+from nbhelpers.models.readers import PieceReader, Reader, WordReader, to_device
 from nbhelpers.models.task import Task
 from nbhelpers.settings import BertSettings, CnnSettings, HisanSettings, NeuralSettings, WordSettings
 from nbhelpers.storage import read_json, write_json
@@ -87,6 +87,20 @@ def token_budget(settings: NeuralSettings, device: torch.device) -> int:
     return settings.tokens_per_pass or (8192 if device.type == "cpu" else 32768)
 
 
+@contextmanager
+def memory_advice(budget: int) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # only CUDA has a type of its own for this
+        if not any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator")):
+            raise
+        raise InputError(
+            f"The model ran out of memory. Lower the setting tokens_per_pass (now {budget}) or, to train "
+            "BERT, set activation_checkpointing=True; neither changes the result. If one document is too "
+            "much, lower max_windows or max_words."
+        ) from None
+
+
 def passes(
     reader: Reader, documents: Sequence[np.ndarray], rows: Sequence[int], budget: int
 ) -> list[list[int]]:
@@ -113,9 +127,7 @@ def run_network(
     device = next(network.parameters()).device
     results = [torch.empty(len(documents), len(head.bias), device=device) for head in network.heads]
     for rows in passes(reader, documents, range(len(documents)), budget):
-        batch, places = send_to_device(
-            (reader.collate([documents[r] for r in rows]), torch.tensor(rows)), device
-        )
+        batch, places = to_device((reader.collate([documents[r] for r in rows]), torch.tensor(rows)), device)
         for result, logits in zip(results, network(batch), strict=True):
             result[places] = logits.float()
     return [result.cpu().numpy() for result in results]
@@ -133,7 +145,9 @@ class NeuralModel:
         return self.logits_of_ids(self.reader.tokenize(texts))
 
     def logits_of_ids(self, documents: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        device = torch.device("cpu") if self.settings.device == "cpu" else PartialState().device
+        # Not accelerate's device, which stays whatever the last training in this process asked for.
+        gpu = torch.accelerator.current_accelerator(check_available=True)
+        device = gpu if gpu and self.settings.device == "auto" else torch.device("cpu")
         # Half precision is for GPUs that have bfloat16; float16 can overflow, and prediction is cheap.
         half = (
             self.settings.precision == "auto"
@@ -141,11 +155,10 @@ class NeuralModel:
             and torch.cuda.is_bf16_supported(False)
         )
         logits: dict[str, np.ndarray] = {}
+        budget = token_budget(self.settings, device)
         for network in self.networks:
-            with torch.autocast("cuda" if half else "cpu", torch.bfloat16, enabled=half):
-                results = run_network(
-                    network.to(device), self.reader, documents, token_budget(self.settings, device)
-                )
+            with memory_advice(budget), torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
+                results = run_network(network.to(device), self.reader, documents, budget)
             logits |= zip(network.tasks, results, strict=True)
         return logits
 
@@ -173,9 +186,8 @@ class NeuralModel:
         source = pieces if "encoder" in layout else read_json(folder / "vocabulary.json")
         assert source is not None
         networks = []
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # blank weights are drawn at random; leave the caller's seed be
+        # Blank weights are drawn at random; leave the caller's seed be.
+        with torch.random.fork_rng(devices=[]):
             for number, names in enumerate(layout["networks"]):
                 if isinstance(source, Pieces):
                     from nbhelpers.models.encoder import blank_encoder

@@ -106,8 +106,9 @@ def _load_tokenizer(encoder: str, folder: Path, config: dict[str, Any]) -> Any:
     # Without its vocabulary file a tokenizer still loads, and turns every word into [UNK].
     if not 0 <= config["vocab_size"] - len(loaded) <= _PADDED_ROWS:
         raise InputError(
-            f"Encoder {encoder!r} has {len(loaded):,} pieces in its vocabulary but {config['vocab_size']:,} in "
-            "config.json. Its vocab.txt or tokenizer.json is missing or belongs to another model: copy it again."
+            f"Encoder {encoder!r} has {len(loaded):,} pieces in its vocabulary but "
+            f"{config['vocab_size']:,} in config.json. Its vocab.txt or tokenizer.json is missing or "
+            "belongs to another model: copy it again."
         )
     return loaded
 

@@ -1,10 +1,11 @@
 """A neural model's inputs: from text to token ids, and from token ids to a batch."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor
 
 from nbhelpers.errors import InputError
@@ -20,19 +21,39 @@ class WindowBatch(NamedTuple):
     ids: (pieces,), special tokens included. lengths: one a window.
     window_index: (documents, windows) and piece_index: (documents, pieces) say which windows and which
     non-special pieces make up each document. They count from 1, and 0 is padding.
+    sizes: each document's non-special pieces. Lists stay on the host, so reading them waits for no GPU.
     """
 
     ids: Tensor
     lengths: list[int]
     window_index: Tensor
     piece_index: Tensor
+    sizes: list[int]
 
 
 class WordBatch(NamedTuple):
-    """words: (distinct,) vocabulary ids, padding first. index: (documents, words), into `words`."""
+    """words: (distinct,) vocabulary ids, padding first. index: (documents, words), into `words`.
+
+    sizes: each document's words.
+    """
 
     words: Tensor
-    index: Tensor  # type: ignore[assignment]
+    index: Tensor  # type: ignore[assignment]  # hides tuple.index, which nothing calls
+    sizes: list[int]
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Only CUDA is not waited for: it copies the source at once, while MPS may read it after it is freed."""
+    return send_to_device(value, device, non_blocking=device.type == "cuda")
+
+
+def real_places(sizes: Sequence[int], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For rows padded to `width` -> the mask of real cells (rows, width), and their flat positions.
+
+    Worked out on the host: the size of `nonzero` on a GPU is known only by waiting for it.
+    """
+    real = torch.arange(width) < torch.tensor(sizes)[:, None]
+    return to_device((real, real.flatten().nonzero()[:, 0]), device)
 
 
 class PieceReader:
@@ -77,6 +98,7 @@ class PieceReader:
             [len(window) + 2 for _, window in cut],
             torch.from_numpy(_padded(window_index)),
             torch.from_numpy(_padded([np.concatenate(parts) for parts in piece_index])),
+            [sum(map(len, parts)) for parts in piece_index],
         )
 
 
@@ -105,9 +127,11 @@ class WordReader:
         return [np.arange(min(length, self.max_words))]
 
     def collate(self, documents: Sequence[np.ndarray]) -> WordBatch:
-        ids = _padded([document[: self.max_words] for document in _never_empty(documents, self.unknown)])
+        read = [document[: self.max_words] for document in _never_empty(documents, self.unknown)]
+        ids = _padded(read)
         distinct = np.union1d([0], ids)
-        return WordBatch(torch.from_numpy(distinct), torch.from_numpy(np.searchsorted(distinct, ids)))
+        index = np.searchsorted(distinct, ids)
+        return WordBatch(torch.from_numpy(distinct), torch.from_numpy(index), list(map(len, read)))
 
 
 Reader = PieceReader | WordReader

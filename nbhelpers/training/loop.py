@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import send_to_device
 from torch import Tensor
 
 from nbhelpers.models.cpu import HAS_BFLOAT16
-from nbhelpers.models.network import Network, passes, run_network, token_budget
-from nbhelpers.models.readers import Reader
+from nbhelpers.models.network import Network, memory_advice, passes, run_network, token_budget
+from nbhelpers.models.readers import Reader, to_device
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings, NeuralSettings
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.checkpoint import load_checkpoint, save_checkpoint
-from nbhelpers.training.machine import make_accelerator, memory_advice, shared_out
+from nbhelpers.training.machine import make_accelerator, shared_out
 from nbhelpers.training.validation import val_score
 
 CHECKPOINT_SECONDS = 180.0
@@ -110,9 +109,7 @@ def accumulate_gradient(
     total = torch.zeros((), device=accelerator.device)
     for group in groups:
         inputs = reader.collate([train.documents[row] for row in group]), train.targets(group)
-        batch, targets = send_to_device(
-            inputs, accelerator.device, non_blocking=accelerator.device.type == "cuda"
-        )
+        batch, targets = to_device(inputs, accelerator.device)
         with nullcontext() if group is groups[-1] else accelerator.no_sync(model):
             with torch.autocast("cpu", torch.bfloat16, enabled=half):
                 logits = model(batch)

@@ -1,8 +1,7 @@
 """Devices, precision and processes, through accelerate."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -16,6 +15,8 @@ from nbhelpers.settings import NeuralSettings
 
 def make_accelerator(settings: NeuralSettings) -> Accelerator:
     cpu = settings.device == "cpu" or not torch.accelerator.is_available()
+    if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.accelerator.device_count()):
+        raise InputError(f"Each process needs a GPU of its own. Lower the setting processes to {gpus}.")
     precision = "no"
     if not cpu and settings.precision == "auto" and torch.cuda.is_available():
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
@@ -37,15 +38,3 @@ def shared_out(
         for result, part in zip(results, share, strict=True):
             result[rank::count] = part
     return results
-
-
-@contextmanager
-def memory_advice(budget: int) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise InputError(
-            f"The GPU ran out of memory. Lower the setting tokens_per_pass (now {budget}) or set "
-            "activation_checkpointing=True; neither changes the gradient. If one document is too much, "
-            "lower max_windows."
-        ) from None

@@ -65,6 +65,11 @@ def _inputs(
             common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents
         )
         source = cache.texts(["vocabulary", key, settings.min_documents], count)
+        if not source:
+            raise InputError(
+                f"No word occurs in {settings.min_documents} training documents. "
+                "Check the text column, or lower the setting min_documents."
+            )
     reader = make_reader(model, settings, source)
     key = [key, reader.fingerprint()]
     documents = cache.rows(["ids", key], lambda: reader.tokenize(texts))
@@ -85,9 +90,8 @@ def _inputs(
 
 
 def _encoder(settings: NeuralSettings) -> Any:
-    from nbhelpers.models.encoder import (
-        load_encoder,
-    )  # transformers is slow to import, and word models need none
+    # transformers is slow to import, and word models need none of it.
+    from nbhelpers.models.encoder import load_encoder
 
     if isinstance(settings, BertSettings):
         return load_encoder(
@@ -102,6 +106,6 @@ def _refuse_unknown(reader: PieceReader, documents: Sequence[np.ndarray], encode
     )
     if share > _MOST_UNKNOWN:
         raise InputError(
-            f"Encoder {encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its vocabulary file "
-            "and the setting lowercase, or choose an encoder for this language."
+            f"Encoder {encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its "
+            "vocabulary file and the setting lowercase, or choose an encoder for this language."
         )

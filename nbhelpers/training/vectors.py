@@ -1,6 +1,7 @@
 """Word vectors for the CNN and HiSAN. Row 0 is padding, row 1 `unknown_word`, and the vocabulary follows."""
 
 import gzip
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, cast
@@ -43,10 +44,13 @@ def read_vectors(path: Path, vocabulary: Sequence[str]) -> np.ndarray:
             for word, values in _entries(stream, count, size, binary):
                 if word in rows:
                     vectors[rows[word]] = np.frombuffer(values, "<f4") if binary else _numbers(values, size)
-    except (ValueError, EOFError, gzip.BadGzipFile):
+            # Reading to the end also makes gzip check its sum, and shows a text file that is named .bin.
+            if stream.read(1024).strip() or not np.isfinite(vectors).all():
+                raise ValueError
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(
-            f"{path.name} is not a whole word2vec file: a first line with the number of words and their size, "
-            "then a vector for each word. A binary file must have .bin in its name."
+            f"{path.name} is not a whole word2vec file: a first line with the number of words and their "
+            "size, then a vector for each word. A binary file, and no other, must have .bin in its name."
         ) from None
     if not vectors.any():
         raise InputError(f"{path.name} holds none of this corpus's words. Check its language and casing.")
