@@ -19,9 +19,13 @@ from nbhelpers.models.profile import Profile
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED, methods
 from nbhelpers.models.view import View
-from nbhelpers.storage import file_digest, read_record, write_record
+from nbhelpers.storage import file_digest, read_record, reading, restored, write_record
 
 Texts = Iterable[str] | str
+
+# A missing setting takes its default, for later releases' sake. These would then misread text in silence.
+_READING = {"cleaning", "first_pieces", "drop_rare_words", "window", "overlap", "max_windows", "max_words"}
+_READING |= {"line_words", "attention_heads"}
 
 
 class Model:
@@ -163,12 +167,24 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         )
     for name in machine.keys() - config.MACHINE:
         raise unknown("machine setting", name, sorted(config.MACHINE))
+    config.check(machine)
     record = read_record(folder / "model.json")
-    for name, checksum in record["files"].items():
+    with reading(folder / "model.json"):
+        files = record["files"].items()
+    for name, checksum in files:
         if not (folder / name).is_file() or file_digest(folder / name) != checksum:
             raise InputError(f"{folder / name} is missing or damaged. Copy or export the model again.")
+    with reading(folder / "model.json"):
+        return _restore(folder, record, {name: value for name, value in machine.items() if value is not None})
+
+
+def _restore(folder: Path, record: dict[str, Any], machine: dict[str, Any]) -> Model:
     settings = config.restore(record["model"], record["settings"] | machine)
-    view, tasks = View.load(folder, settings), {task["name"]: Task(**task) for task in record["tasks"]}
+    if (_READING & config.identity(settings).keys()) - record["settings"].keys():
+        raise ValueError("a setting is missing")
+    if record["id"].rpartition("-")[0] != record["model"]:
+        raise ValueError("the id is another model's")
+    view, tasks = View.load(folder, settings), {t["name"]: restored(Task, t) for t in record["tasks"]}
     classifier: Any
     if isinstance(settings, config.NeuralSettings):
         from nbhelpers.models.network import NeuralModel
@@ -176,6 +192,10 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         classifier = NeuralModel.load(folder, record["model"], settings, tasks, view.pieces)
     else:
         classifier = LinearModel.load(folder, settings.cleaning, list(tasks))
-    calibrations = [Calibration(**calibration) for calibration in record["calibrations"]]
-    profile = Profile(**record["profile"])
+        if any(len(classifier.biases[name]) != len(task.labels) for name, task in tasks.items()):
+            raise ValueError("the labels do not match the weights")
+    calibrations = [restored(Calibration, calibration) for calibration in record["calibrations"]]
+    if any(len(calibration.cutoffs) != len(TARGETS) for calibration in calibrations):
+        raise ValueError("a cut-off is missing")
+    profile = restored(Profile, record["profile"])
     return Model(record["model"], record["id"], view, classifier, list(tasks.values()), calibrations, profile)

@@ -18,7 +18,7 @@ from nbhelpers.errors import InputError, unknown
 from nbhelpers.models.task import Task
 from nbhelpers.predictor import save_model
 from nbhelpers.request import Request
-from nbhelpers.storage import read_record, staged, write_record
+from nbhelpers.storage import read_record, reading, staged, write_record
 from nbhelpers.training.fit import SCORED, Fitted
 from nbhelpers.training.material import Material, labels_of, predictions
 
@@ -30,18 +30,19 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         record = read_record(path / "run.json")
-        self._request = Request.restore(record["request"])
         self.path = path
-        self.name: str = record["name"]
-        self.corpus: str = record["corpus"]
-        self.model, self.tasks, self.seed = self._request.model, self._request.tasks, self._request.seed
-        self.settings: dict[str, Any] = self._request.settings.model_dump(mode="json") | record["resolved"]
+        with reading(path / "run.json"):
+            self._request = request = Request.restore(record["request"])
+            self.name: str = record["name"]
+            self.corpus: str = record["corpus"]
+            self.settings: dict[str, Any] = request.settings.model_dump(mode="json") | record["resolved"]
+            self.seconds: float = record["seconds"]
+            self.parameters: int = record["parameters"]
+            self.val_scores = {task: np.nan if s is None else s for task, s in record["val_scores"].items()}
+        self.model, self.tasks, self.seed = request.model, request.tasks, request.seed
         self.encoder: str = self.settings["encoder"]
         if Path(self.encoder).is_absolute():
             self.encoder = Path(self.encoder).name
-        self.seconds: float = record["seconds"]
-        self.parameters: int = record["parameters"]
-        self.val_scores = {task: np.nan if s is None else s for task, s in record["val_scores"].items()}
 
     def __repr__(self) -> str:
         return f"Run({self.name!r})"
@@ -66,7 +67,7 @@ class Run:
         return pd.read_parquet(self.path / "history.parquet")
 
     def predictions(self, split: str = "test") -> pd.DataFrame:
-        """A row a document: id, the share of it that was read, and each task's answer, confidence and truth."""
+        """A row a document: id, the share that was read, and each task's answer, confidence and truth."""
         saved = self._documents(split)
         table = saved[["id", "share_read"]].copy()
         for number, name in enumerate(self.tasks):
@@ -87,7 +88,7 @@ class Run:
         target, source = Path(path).expanduser().absolute(), self.path / "model"
         if target.is_file() or (target.is_dir() and any(target.iterdir())):
             if all(_same_bytes(file, target / file.name) for file in source.iterdir()):
-                return Path(path)
+                return Path(path).expanduser()
             raise InputError(
                 f"{path} already holds something else. Export to a new folder, or delete that one."
             )
@@ -95,7 +96,7 @@ class Run:
             shutil.copytree(source, draft)
             if target.is_dir():
                 target.rmdir()  # Windows will not rename over an empty folder
-        return Path(path)
+        return Path(path).expanduser()
 
     def _scored(self, name: str, split: str, ids: Any = None) -> Predictions:
         saved = self._documents(split)

@@ -7,8 +7,11 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from nbhelpers.errors import InputError
 
@@ -20,10 +23,16 @@ def staged(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it takes the name `target` only if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
+    # safetensors makes its files private whatever the umask says, which would lock colleagues out.
+    draft.touch()
+    usual = draft.stat().st_mode
+    draft.unlink()
     try:
         yield draft
         for file in [draft, *draft.rglob("*")]:
             if file.is_file():
+                if file.stat().st_mode != usual:
+                    file.chmod(usual)
                 with file.open("rb+") as stream:  # or a power cut could leave the name without the bytes
                     os.fsync(stream.fileno())
         draft.replace(target)
@@ -46,12 +55,25 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
     write_json(path, {"format": FORMAT, **record})
 
 
-def read_record(path: Path) -> dict[str, Any]:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame the record at `path` when the block finds a field missing or unfit."""
     try:
+        yield
+    # RuntimeError is torch's, for weights of another shape than the record implies.
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, FileNotFoundError) as error:
+        raise InputError(f"{path} is damaged. Restore the folder from a copy, or make it again.") from error
+
+
+def restored(kind: Any, values: dict[str, Any]) -> Any:
+    """A dataclass from its stored fields. Each must be there, since a default would pass unnoticed."""
+    return TypeAdapter(kind).validate_python({field.name: values[field.name] for field in fields(kind)})
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with reading(path):
         record = read_json(path)
         version = int(record.pop("format"))
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is damaged. Restore the folder from a copy, or make it again.") from None
     if version > FORMAT:
         raise InputError(
             f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade nbhelpers."

@@ -21,7 +21,7 @@ from nbhelpers.models.pieces import Pieces
 from nbhelpers.request import Request
 from nbhelpers.run import Run
 from nbhelpers.scoring import Entry, Sample
-from nbhelpers.storage import digest, read_record, staged, write_record
+from nbhelpers.storage import digest, read_record, reading, staged, write_record
 from nbhelpers.trainer import Job, finished_runs
 from nbhelpers.training.cache import Cache
 from nbhelpers.training.fit import SCORED
@@ -88,20 +88,23 @@ class Study:
                 # The preset's values are kept, so that a release with other values retrains nothing here.
                 with staged(folder / "study.json") as draft:
                     write_record(draft, {**about, "choices": choices, "preset_values": values})
+        study = cls.open(folder)
         stored = read_record(folder / "study.json")["choices"]
-        for name in (name for name in choices if stored[name] != choices[name]):
+        for name in (name for name in choices if stored.get(name) != choices[name]):
             was = "" if name in ("corpus", "split") else f" ({stored[name]}, not {choices[name]})"
             raise InputError(
                 f"{path} holds a study with another {name}{was}. Give this one its own study_dir."
             )
-        return cls.open(folder)
+        return study
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = Path(path).expanduser().resolve()
         if not (folder / "study.json").is_file():
             raise InputError(f"There is no study in {path}. Run 01_data_prep first, with the same study_dir.")
-        return cls(folder, read_record(folder / "study.json"))
+        record = read_record(folder / "study.json")
+        with reading(folder / "study.json"):
+            return cls(folder, record)
 
     @property
     def documents(self) -> pd.DataFrame:
@@ -143,7 +146,7 @@ class Study:
     def train(
         self, model: str, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
     ) -> Run:
-        """Train a model, or return the finished run of the same request. A setting of None is the preset's."""
+        """Train a model, or return the same request's finished run. A setting of None is the preset's."""
         job = self._job(model, tasks=tasks, seed=seed, scratch=scratch, **settings)
         if not job.finished():
             job.carry_out(self._material)
@@ -175,7 +178,7 @@ class Study:
         metrics: Names = None,
         ids: Any = None,
     ) -> pd.DataFrame:
-        """Each run minus the reference, on the same resamples. By default, that is each task's best on val."""
+        """Each run minus the reference, on the same resamples. The default is each task's best on val."""
         against = None if reference is None else self._entries(reference)[0]
         return self._titled(
             self._sample(split, tasks, ids).compare(self._entries(runs), against, _listed(metrics))

@@ -42,7 +42,11 @@ class Job:
         work.parent.mkdir(exist_ok=True)
         under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
         if getattr(self.request.settings, "processes", 1) > 1 and not under_torchrun:
-            self._launch()
+            # A lock of its own, since the first worker takes the other. A second job's workers would
+            # otherwise wait for that one until they timed out, and then train the run again.
+            with FileLock(work.with_suffix(".launch.lock")):
+                if not self.finished():
+                    self._launch()
         elif under_torchrun and os.environ["RANK"] != "0":
             fit(self.request, material, work=work, title=self.name)
         else:

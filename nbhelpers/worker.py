@@ -6,6 +6,8 @@ torchrun --nproc-per-node=4 -m nbhelpers.worker STUDY_DIR MODEL ['{"seed": 1, "e
 import json
 import sys
 
+from torch import distributed
+
 from nbhelpers.study import Study
 
 
@@ -14,6 +16,8 @@ def main(study_dir: str, model: str, options: str = "{}") -> None:
     job = study._job(model, **json.loads(options))
     if not job.finished():
         job.carry_out(study._material)
+    if distributed.is_initialized():  # left open, the group can abort a process that has done its work
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
