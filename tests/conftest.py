@@ -1,7 +1,22 @@
+import json
 import os
+import shutil
+import string
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+
+SITES = ["breast", "colon", "liver", "lung", "skin"]
+CODES = {"Q1": "necrosis", "Q2": "invasion", "Q3": "ulcer", "Q4": "margin", "Q5": "node"}
+FILLER = ["the", "specimen", "is", "received", "in", "formalin", "and", "shows", "tissue", "with", "all"]
+SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+# Whole words for the reports below, and single letters so that any other word still has pieces.
+LETTERS = [*string.ascii_lowercase, *string.digits]
+PIECES = [*SITES, *CODES.values(), *FILLER, "left", "right", *LETTERS, *(f"##{c}" for c in LETTERS), *".,[]"]
+# As in BERT's own vocabulary. Without them, half a vocab.txt would pass for a rounded-up embedding table.
+UNUSED = [f"[unused{number}]" for number in range(300)]
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +26,116 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set NBHELPERS_TEST_DATA to the folder of open datasets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def write_bert():
+    """A function that writes a tiny random BERT into a folder, and returns the model."""
+    import torch
+    from transformers import BertConfig, BertModel
+
+    def write(folder, *, vocabulary=(*SPECIAL, *PIECES, *UNUSED), kind=BertModel, seed=0):
+        torch.manual_seed(seed)
+        sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+        model = kind(BertConfig(vocab_size=len(vocabulary), initializer_range=0.2, **sizes))
+        with torch.no_grad():  # zero biases would hide any that the code forgot
+            for name, values in model.named_parameters():
+                values.add_(0.1 * torch.randn_like(values) * name.endswith("bias"))
+        model.save_pretrained(folder)
+        (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+        return model.eval()
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory, write_bert):
+    """The path of a tiny random BERT. Tests share it: change only an `encoder_copy`."""
+    folder = tmp_path_factory.mktemp("encoders") / "tiny"
+    write_bert(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def encoder_copy(tiny_encoder, tmp_path):
+    return Path(shutil.copytree(tiny_encoder, tmp_path / "encoder" / "tiny"))
+
+
+@pytest.fixture(scope="session")
+def edit_json():
+    """A function that rewrites a JSON file after `change` has altered its contents in place."""
+
+    def edit(path, change):
+        contents = json.loads(path.read_text())
+        change(contents)
+        path.write_text(json.dumps(contents))
+
+    return edit
+
+
+@pytest.fixture(scope="session")
+def reports():
+    """A function that gives 30 short reports: 20 to train on, 5 for val and 5 for test.
+
+    `side` has two classes, `site` five (`skin` only once), and `codes` is a set. Each label is a word of
+    its report.
+    """
+
+    def table():
+        dice, rows = np.random.default_rng(0), []
+        for number in range(30):
+            side, site = ["left", "right"][number // 3 % 2], SITES[number % 4] if number else "skin"
+            codes = [code for code in CODES if dice.random() < 0.4] or ["Q1"]
+            filler = dice.choice(FILLER, dice.integers(3, 90))
+            text = " ".join([side, site, *map(CODES.get, codes), *filler])
+            split = "train" if number < 20 else "val" if number < 25 else "test"
+            rows.append((f"report-{number}", text, side, site, codes, split))
+        return pd.DataFrame(rows, columns=["id", "text", "side", "site", "codes", "fold"])
+
+    return table
+
+
+@pytest.fixture(scope="session")
+def make_study(tiny_encoder, reports):
+    """A function that makes a `smoke` study of a table like `reports()`, with the tiny encoder."""
+    import nbhelpers as nb
+
+    def make(folder, table=None, **options):
+        columns = {"text": "text", "id": "id", "labels": ["side", "site"], "multilabels": ["codes"]}
+        corpus = nb.load_corpus(reports() if table is None else table, split="fold", **columns)
+        return nb.Study.create(folder, corpus, **{"preset": "smoke", "encoder": tiny_encoder, **options})
+
+    return make
+
+
+@pytest.fixture
+def tiny_study(make_study, tmp_path):
+    return make_study(tmp_path / "study")
+
+
+@pytest.fixture(scope="session")
+def build_network(tiny_encoder):
+    """A function that gives an untrained model's network, reader, settings and tasks, with no dropout."""
+    import torch
+
+    from nbhelpers import settings as config
+    from nbhelpers.models.encoder import load_encoder
+    from nbhelpers.models.network import Network, make_reader
+    from nbhelpers.models.pieces import Pieces
+    from nbhelpers.models.task import Task
+
+    tasks = [Task("site", False, SITES), Task("codes", True, list(CODES))]
+
+    def build(model, **changes):
+        plain = {"encoder": tiny_encoder, "dropout": 0.0, "precision": "float32"}
+        settings = config.resolve(model, config.read_preset("smoke"), plain | changes)
+        torch.manual_seed(0)
+        if settings.uses_encoder:
+            source, start = Pieces.of(settings.encoder), load_encoder(settings.encoder)
+        else:
+            source, start = PIECES, torch.randn(len(PIECES) + 2, 12)
+            start[0] = 0
+        network = Network(model, settings, tasks, start).eval()
+        return network, make_reader(model, settings, source), settings, tasks
+
+    return build
