@@ -48,6 +48,11 @@ class Network(nn.Module):
         return run_heads(list(self.heads), states, mask)
 
     @property
+    def biases(self) -> list[nn.Parameter]:
+        """Each task's output bias (labels,)."""
+        return [head.get_parameter("bias") for head in self.heads]
+
+    @property
     def encoder(self) -> Any:
         return next((module.encoder for module in self.modules() if isinstance(module, BertBody)), None)
 
@@ -125,7 +130,7 @@ def run_network(
     """Logits (documents, labels) for each task, in the documents' order."""
     network.eval()
     device = next(network.parameters()).device
-    results = [torch.empty(len(documents), len(head.bias), device=device) for head in network.heads]
+    results = [torch.empty(len(documents), len(bias), device=device) for bias in network.biases]
     for rows in passes(reader, documents, range(len(documents)), budget):
         batch, places = to_device((reader.collate([documents[r] for r in rows]), torch.tensor(rows)), device)
         for result, logits in zip(results, network(batch), strict=True):
@@ -169,7 +174,9 @@ class NeuralModel:
         layout: dict[str, Any] = {"networks": [network.tasks for network in self.networks]}
         if isinstance(self.reader, WordReader):
             write_json(folder / "vocabulary.json", self.reader.vocabulary)
-            layout["vector_size"] = self.networks[0].body.embedding.width
+            body = self.networks[0].body
+            assert not isinstance(body, BertBody)
+            layout["vector_size"] = body.embedding.width
         else:
             from nbhelpers.models.encoder import encoder_config
 

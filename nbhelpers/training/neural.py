@@ -41,8 +41,8 @@ def fit_neural(
         torch.manual_seed(seed)
         network = Network(model, settings, part, start())
         if settings.prior_bias:
-            for head, prior in zip(network.heads, train.prior_logits(), strict=True):
-                head.bias.data.copy_(prior)
+            for bias, prior in zip(network.biases, train.prior_logits(), strict=True):
+                bias.data.copy_(prior)
         name, heading = ("all", title) if settings.joint else (part[0].name, f"{title}, {part[0].name}")
         checkpoint = work / f"checkpoint-{number}.safetensors"
         epochs = train_network(
