@@ -66,7 +66,7 @@ class Comparison:
         ]
         return (
             f"<div><b>{escape(run.name)}</b> predicts<br>{'<br>'.join(lines)}</div>"
-            f'<div style="max-height:36em;overflow:auto;margin-top:.6em">{explanation.to_html(**look)}</div>'
+            f'<div style="margin-top:.6em">{explanation.to_html(**look)}</div>'
         )
 
     def export(self, view: str) -> Path:

@@ -171,7 +171,7 @@ class Explorer:
             text, heading = document["text"], self.comparison.heading(task, document)
         look, sides = {"pieces": self.pieces.value, "threshold": self.threshold.value}, []
         for side in self.sides:
-            run, method, layer = (menu.value or None for menu in side.box.children)
+            run, method, layer = side.run.value, side.method.value, side.layer.value or None
             choices = {"task": task, "label": self.label.value or None, "method": method, "layer": layer}
             sides.append(self.comparison.side(run, self.comparison.explain(run, text, **choices), **look))
         return message, side_by_side(heading, sides)

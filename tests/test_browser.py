@@ -18,6 +18,10 @@ import nbhelpers as nb
 
 NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "10_attention_rollout.ipynb"
 PATIENCE = 300  # seconds: a bound for a hang, far above what a slow machine needs
+LAB_SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},  # or only the cells in view are on the page
+    "apputils-extension/notification": {"fetchNews": "false"},  # or a question covers part of it
+}
 
 
 @pytest.fixture
@@ -34,12 +38,10 @@ def jupyterlab(folder):
     names = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
     names += ["JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"]
     own = {name: str(folder / ".jupyter" / name) for name in names} | {"JUPYTER_TOKEN": secrets.token_hex()}
-    # Otherwise only the cells in view are on the page.
-    tracker = Path(
-        own["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/notebook-extension/tracker.jupyterlab-settings"
-    )
-    tracker.parent.mkdir(parents=True)
-    tracker.write_text('{"windowingMode": "none"}')
+    for name, values in LAB_SETTINGS.items():
+        path = Path(own["JUPYTERLAB_SETTINGS_DIR"], f"@jupyterlab/{name}.jupyterlab-settings")
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]

@@ -43,7 +43,7 @@ def to_html(text: str, table: pd.DataFrame, *, caption: str, threshold: float) -
 
 def _legend(top: float) -> str:
     shades = "".join(
-        f'<span style="background:{COLOUR}{DEEPEST * step // 5:02x};padding:0 .6em"></span>'
+        f'<span style="background:{COLOUR}{DEEPEST * step // 5:02x};padding:0 .5em">&nbsp;</span>'
         for step in range(1, 6)
     )
     scale = f"weight: 0 {shades} {top:.1%} &emsp; " if top else ""

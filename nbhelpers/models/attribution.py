@@ -33,7 +33,8 @@ def attribute(
     """
     device = torch.device("cpu") if model.settings.device == "cpu" else PartialState().device
     network = next(each for each in model.networks if task.name in each.tasks).to(device).eval()
-    body, head = network.body, network.heads[network.tasks.index(task.name)]
+    body = network.body
+    head: Any = network.heads[network.tasks.index(task.name)]
     batch = send_to_device(model.reader.collate([ids]), device)
     if isinstance(body, BertBody):
         logits, weights = _bert(body, head, batch, task, label, method, layer)
