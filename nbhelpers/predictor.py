@@ -19,13 +19,9 @@ from nbhelpers.models.profile import Profile
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED, methods
 from nbhelpers.models.view import View
-from nbhelpers.storage import file_digest, read_record, reading, restored, write_record
+from nbhelpers.storage import digest, file_digest, read_record, write_record
 
 Texts = Iterable[str] | str
-
-# A missing setting takes its default, for later releases' sake. These would then misread text in silence.
-_READING = {"cleaning", "first_pieces", "drop_rare_words", "window", "overlap", "max_windows", "max_words"}
-_READING |= {"line_words", "attention_heads"}
 
 
 class Model:
@@ -153,7 +149,7 @@ def save_model(model: Model, folder: Path) -> None:
         "profile": asdict(model._profile),
         "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
     }
-    write_record(folder / "model.json", record)
+    write_record(folder / "model.json", record | {"checksum": digest(record)})
 
 
 def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
@@ -169,22 +165,17 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         raise unknown("machine setting", name, sorted(config.MACHINE))
     config.check(machine)
     record = read_record(folder / "model.json")
-    with reading(folder / "model.json"):
-        files = record["files"].items()
-    for name, checksum in files:
+    if record.pop("checksum", None) != digest(record):
+        raise InputError(f"{folder / 'model.json'} is damaged. Copy or export the model again.")
+    for name, checksum in record["files"].items():
         if not (folder / name).is_file() or file_digest(folder / name) != checksum:
             raise InputError(f"{folder / name} is missing or damaged. Copy or export the model again.")
-    with reading(folder / "model.json"):
-        return _restore(folder, record, {name: value for name, value in machine.items() if value is not None})
+    return _restore(folder, record, {name: value for name, value in machine.items() if value is not None})
 
 
 def _restore(folder: Path, record: dict[str, Any], machine: dict[str, Any]) -> Model:
     settings = config.restore(record["model"], record["settings"] | machine)
-    if (_READING & config.identity(settings).keys()) - record["settings"].keys():
-        raise ValueError("a setting is missing")
-    if record["id"].rpartition("-")[0] != record["model"]:
-        raise ValueError("the id is another model's")
-    view, tasks = View.load(folder, settings), {t["name"]: restored(Task, t) for t in record["tasks"]}
+    view, tasks = View.load(folder, settings), {t["name"]: Task(**t) for t in record["tasks"]}
     classifier: Any
     if isinstance(settings, config.NeuralSettings):
         from nbhelpers.models.network import NeuralModel
@@ -192,10 +183,6 @@ def _restore(folder: Path, record: dict[str, Any], machine: dict[str, Any]) -> M
         classifier = NeuralModel.load(folder, record["model"], settings, tasks, view.pieces)
     else:
         classifier = LinearModel.load(folder, settings.cleaning, list(tasks))
-        if any(len(classifier.biases[name]) != len(task.labels) for name, task in tasks.items()):
-            raise ValueError("the labels do not match the weights")
-    calibrations = [restored(Calibration, calibration) for calibration in record["calibrations"]]
-    if any(len(calibration.cutoffs) != len(TARGETS) for calibration in calibrations):
-        raise ValueError("a cut-off is missing")
-    profile = restored(Profile, record["profile"])
+    calibrations = [Calibration(**calibration) for calibration in record["calibrations"]]
+    profile = Profile(**record["profile"])
     return Model(record["model"], record["id"], view, classifier, list(tasks.values()), calibrations, profile)

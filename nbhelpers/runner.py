@@ -90,6 +90,8 @@ def _execute(job: Job, copy: Path, out: _Tee, err: _Tee) -> None:
                 language="python",
                 kernel_manager_class=_OwnKernel,
                 config=_transport(Path(sockets)),
+                # Jupyter interrupts a kernel before stopping it, and the kernel would log that as an error.
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
                 progress_bar=False,
                 stdout_file=out,
                 stderr_file=err,

@@ -7,11 +7,8 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from nbhelpers.errors import InputError
 
@@ -60,14 +57,8 @@ def reading(path: Path) -> Iterator[None]:
     """Blame the record at `path` when the block finds a field missing or unfit."""
     try:
         yield
-    # RuntimeError is torch's, for weights of another shape than the record implies.
-    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, FileNotFoundError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:
         raise InputError(f"{path} is damaged. Restore the folder from a copy, or make it again.") from error
-
-
-def restored(kind: Any, values: dict[str, Any]) -> Any:
-    """A dataclass from its stored fields. Each must be there, since a default would pass unnoticed."""
-    return TypeAdapter(kind).validate_python({field.name: values[field.name] for field in fields(kind)})
 
 
 def read_record(path: Path) -> dict[str, Any]:

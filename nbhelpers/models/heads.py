@@ -88,12 +88,12 @@ class TargetAttention(_LinearHead):
 class LabelAttention(Head):
     """Gao's Equation 2: softmax(M K' / sqrt(d)) V W^c + b^c, with a row of M for each label."""
 
-    def __init__(self, d: int, labels: int, width: int) -> None:
+    def __init__(self, d: int, labels: int, width: int, gain: float = 1.0) -> None:
         super().__init__(labels)
         self.key, self.value = dense(d, width), dense(d, width)
         # All labels share W^c and differ only in where they look, so their queries must start far apart.
-        self.queries = nn.Parameter(torch.randn(labels, width))
-        self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)))
+        self.queries = nn.Parameter(gain * torch.randn(labels, width))
+        self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)), gain)
         self.scale, self.folded = math.sqrt(d), labels * d < width * (d + labels)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
@@ -134,9 +134,9 @@ class PlmIcdAttention(_LinearHead):
         return masked_softmax(self.key(states).tanh() @ self.queries.weight[label], mask)
 
 
-def make_head(name: str, d: int, labels: int, label_width: int) -> Head:
+def make_head(name: str, d: int, labels: int, label_width: int, gain: float = 1.0) -> Head:
     if name == "label":
-        return LabelAttention(d, labels, label_width)
+        return LabelAttention(d, labels, label_width, gain)
     plain = {"mean": MeanPool, "max-logits": MaxPool, "target": TargetAttention, "plm-icd": PlmIcdAttention}
     return plain[name](d, labels)
 

@@ -55,6 +55,10 @@ class HisanBody(nn.Module):
         self.word_level = HisanLevel(embedding.width, size, heads, dropout=dropout)
         self.line_level = HisanLevel(size, size, heads, dropout=dropout, pooled=pooled)
         self.dropout = cpu.Dropout(dropout)
+        if not pooled:
+            # Even attention would give every line the same state, and label attention nothing to choose
+            # between. With equal and long queries and keys, each line starts by attending to itself.
+            self.line_level.key.weight.data.copy_(self.line_level.query.weight.data.mul_(10))
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index, _ = self.lines(batch)

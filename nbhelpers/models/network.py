@@ -36,8 +36,10 @@ class Network(nn.Module):
         head = recipe(model).head
         self.tasks = [task.name for task in tasks]
         self.body = _make_body(settings, start, pooled=head in ("mean", "max-logits"))
+        # BERT's states leave a layer norm; a fresh CNN's or HiSAN's are several times smaller.
+        gain = 1.0 if isinstance(settings, BertSettings) else 4.0
         self.heads = nn.ModuleList(
-            make_head(head, self.body.width, len(task.labels), settings.label_width) for task in tasks
+            make_head(head, self.body.width, len(task.labels), settings.label_width, gain) for task in tasks
         )
 
     def forward(self, batch: Any) -> list[Tensor]:

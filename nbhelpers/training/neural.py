@@ -29,9 +29,16 @@ def fit_neural(
     """-> the model, every document's token ids, and the learning curves."""
     settings = view.settings
     assert isinstance(settings, NeuralSettings)
+    parts = [tasks] if settings.joint else [[task] for task in tasks]
+    for part in parts:
+        if all(value is None for task in part for value in material.truth(task.name, "val")):
+            raise InputError(
+                f"Task {part[0].name!r} has no label in the val split, so no epoch could be chosen. "
+                "Label some val documents, or leave the task out with `tasks`."
+            )
     reader, documents, start = _inputs(model, settings, view, material)
     networks, history = [], []
-    for number, part in enumerate([tasks] if settings.joint else [[task] for task in tasks]):
+    for number, part in enumerate(parts):
         train, val = (
             Examples(
                 [documents[r] for r in material.rows(s)], part, [material.truth(t.name, s) for t in part]

@@ -50,7 +50,7 @@ def test_a_seed_fixes_the_corpus(corpus):
     pd.testing.assert_frame_equal(load_synthetic(documents=40).documents, corpus.documents.head(40))
     assert len({load_synthetic(documents=5, seed=seed).documents["text"].sum() for seed in (-1, 0, 1)}) == 3
     # Pinned so that a Python version which drew differently would show. It changes with any rate or phrase.
-    assert hashlib.sha256("".join(corpus.documents["text"]).encode()).hexdigest()[:12] == "27712c279f0c"
+    assert hashlib.sha256("".join(corpus.documents["text"]).encode()).hexdigest()[:12] == "14dfb875ce71"
 
 
 def test_each_span_is_a_wording_of_a_true_label_inside_the_diagnosis(corpus):
