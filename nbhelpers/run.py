@@ -63,6 +63,11 @@ class Run:
         return float(pd.Series(self.val_scores).mean())
 
     @property
+    def thresholds(self) -> dict[str, float]:
+        """For each multilabel task, the probability from which a label is predicted, tuned on val."""
+        return {task["name"]: task["threshold"] for task in self._model["tasks"] if task["multilabel"]}
+
+    @property
     def history(self) -> pd.DataFrame:
         return pd.read_parquet(self.path / "history.parquet")
 

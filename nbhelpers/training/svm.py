@@ -19,9 +19,8 @@ def one_against_rest(
     x: sparse.csr_array, y: sparse.csr_array, *, l1: bool, cost: float, balanced: bool, seed: int
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """x (documents, terms) and 0/1 y (documents, labels) -> weights (labels, terms) and biases (labels,)."""
-    tolerance = min(
-        0.01, 0.003 / cost
-    )  # liblinear's is relative to the first gradient, which grows with cost
+    # liblinear's tolerance is relative to the first gradient, which grows with the cost.
+    tolerance = min(0.01, 0.003 / cost)
     svm = LinearSVC(penalty="l1" if l1 else "l2", C=cost, random_state=seed, tol=tolerance)
     matrix, columns = x.tocsc() if l1 else x, y.T.tocsr()
     # Processes, not threads: liblinear has one random generator, and sharing it would spoil repeatability.
