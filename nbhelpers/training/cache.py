@@ -1,6 +1,6 @@
 """Arrays that are made once a study and shared by its runs and jobs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -28,22 +28,24 @@ class Cache:
             self.folder.mkdir(exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():
-                    arrays = make()
                     with staged(path) as draft:
-                        save_file(arrays, draft)
+                        save_file(make(), draft)
         return load_file(path)
 
-    def rows(self, key: list[Any], make: Callable[[], Sequence[np.ndarray]]) -> list[np.ndarray]:
+    def rows(self, key: list[Any], make: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:
         """Rows of different lengths, stored end to end."""
 
         def joined() -> dict[str, np.ndarray]:
-            rows = make()
-            values = np.concatenate(rows) if rows else np.empty(0, np.uint8)
-            return {"values": values, "ends": np.cumsum([0, *map(len, rows)])}
+            values, ends, kind = bytearray(), [0], np.dtype(np.uint8)
+            for row in make():  # one at a time, so that a large corpus is held only once
+                values += row.tobytes()
+                ends.append(ends[-1] + len(row))
+                kind = row.dtype
+            return {"values": np.frombuffer(values, kind), "ends": np.array(ends)}
 
         stored = self.arrays(key, joined)
         return [stored["values"][start:end] for start, end in pairwise(stored["ends"].tolist())]
 
-    def texts(self, key: list[Any], make: Callable[[], Sequence[str]]) -> list[str]:
-        rows = self.rows(key, lambda: [np.frombuffer(text.encode(), np.uint8) for text in make()])
+    def texts(self, key: list[Any], make: Callable[[], Iterable[str]]) -> list[str]:
+        rows = self.rows(key, lambda: (np.frombuffer(text.encode(), np.uint8) for text in make()))
         return [row.tobytes().decode() for row in rows]

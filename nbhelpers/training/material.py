@@ -1,6 +1,6 @@
 """A study's documents as training sees them: cleaned once, tokenised once, labelled by task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Material:
     documents: pd.DataFrame
     kinds: dict[str, Kind]
     cache: Cache
+    _cleaned: dict[str, list[str]] = field(default_factory=dict)
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.documents["split"] == split)
@@ -54,8 +55,11 @@ class Material:
         return Task(name, multilabel, labels)
 
     def cleaned(self, cleaning: Any) -> list[str]:
-        texts = self.documents["text"]
-        return self.cache.texts(["cleaned", cleaning], lambda: [clean_text(t, mode=cleaning) for t in texts])
+        if cleaning not in self._cleaned:
+            self._cleaned.clear()  # a large corpus is a gigabyte for each way of cleaning it
+            texts = (clean_text(text, mode=cleaning) for text in self.documents["text"])
+            self._cleaned[cleaning] = self.cache.texts(["cleaned", cleaning], lambda: texts)
+        return self._cleaned[cleaning]
 
     def view(self, settings: Settings) -> View:
         pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase) if settings.uses_encoder else None
@@ -75,4 +79,4 @@ class Material:
             return cleaned, [settings.cleaning]
         tokenizer = view.pieces.fingerprint() if view.pieces and settings.first_pieces else ""
         key = [settings.cleaning, settings.drop_rare_words, settings.first_pieces, tokenizer]
-        return self.cache.texts(["shown", key], lambda: [view(text) for text in cleaned]), key
+        return self.cache.texts(["shown", key], lambda: map(view, cleaned)), key
