@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer, normalizers
+from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from nbhelpers.errors import InputError
 from nbhelpers.models import hub
@@ -60,7 +60,13 @@ class Pieces:
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Every piece of each text, uncut and without special tokens."""
-        return [np.array(encoding.ids, dtype=np.int32) for encoding in self._encode(texts)]
+        phrases = any(" " in added.content for added in self.tokenizer.get_added_tokens_decoder().values())
+        if phrases or not isinstance(self.tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer):
+            return list(self._encode(texts))
+        # BERT splits a word alike wherever it stands, so each distinct word is split once.
+        distinct = list({word for text in texts for word in text.split(" ")})
+        known = {word: ids.tobytes() for word, ids in zip(distinct, self._encode(distinct), strict=True)}
+        return [np.frombuffer(b"".join(map(known.__getitem__, text.split(" "))), np.int32) for text in texts]
 
     def split(self, text: str) -> list[str]:
         return self.tokenizer.encode(text, add_special_tokens=False).tokens
@@ -81,16 +87,16 @@ class Pieces:
     def load(cls, folder: Path) -> Self:
         return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), **read_json(folder / "pieces.json"))
 
-    def _encode(self, texts: Sequence[str]) -> Iterator[Encoding]:
+    def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(texts), _CHUNK):
-            yield from self.tokenizer.encode_batch_fast(
-                list(texts[start : start + _CHUNK]), add_special_tokens=False
-            )
+            chunk = list(texts[start : start + _CHUNK])
+            for encoding in self.tokenizer.encode_batch_fast(chunk, add_special_tokens=False):
+                yield np.array(encoding.ids, np.int32)
 
 
-def split_into_pieces(texts: Sequence[str], *, encoder: str = "bert-tiny") -> list[list[str]]:
+def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny") -> list[list[str]]:
     """Each text as the encoder's pieces, without cleaning or special tokens."""
-    pieces = Pieces.of(encoder)
+    pieces = Pieces.of(str(encoder))
     return [pieces.split(text) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
