@@ -93,7 +93,7 @@ def verdicts(comparison: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFram
     """A copy of a comparison, with a verdict a row: better, worse, as good as, or cannot be told.
 
     A difference is real when p_adjusted < 0.05. Failing that, "as good as" needs the whole interval within
-    `margin` of zero.
+    `margin` of zero. An interval of no width shows only that the sample held no disagreement to resample.
     """
     if missing := [name for name in ("difference", "low", "high", "p_adjusted") if name not in comparison]:
         raise InputError(f"The table has no column {missing[0]!r}. Give the result of study.compare().")
@@ -101,6 +101,7 @@ def verdicts(comparison: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFram
         raise InputError(f"margin must be at least 0 and below 1 (0.02 is two points), not {margin!r}.")
     real = comparison["p_adjusted"] < SIGNIFICANCE
     close = (comparison["low"] >= -margin - ROUNDING) & (comparison["high"] <= margin + ROUNDING)
+    close &= comparison["high"] > comparison["low"]
     cases = [real & (comparison["difference"] > 0), real & (comparison["difference"] < 0), close]
     return comparison.assign(verdict=np.select(cases, ["better", "worse", "as good as"], "cannot be told"))
 

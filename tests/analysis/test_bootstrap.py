@@ -100,7 +100,7 @@ def test_holm_within_each_metric():
 
 @pytest.mark.parametrize(
     ("candidate", "p", "verdict"),
-    [([0] * 30, 1, "as good as"), ([1] * 3, 0.25, "cannot be told"), ([1] * 30, 0.5**29, "better")],
+    [([0] * 30, 1, "cannot be told"), ([1] * 3, 0.25, "cannot be told"), ([1] * 30, 0.5**29, "better")],
 )
 def test_zero_standard_error(candidate, p, verdict):
     row = verdicts(differences({"x": run(candidate)}, run([0] * len(candidate)))).iloc[0]
