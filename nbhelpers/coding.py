@@ -15,7 +15,7 @@ import pandas as pd
 from nbhelpers.data.corpus import Kind
 from nbhelpers.data.documents import Document, read_documents
 from nbhelpers.data.reader import Source, source_name
-from nbhelpers.data.table import Names, as_names
+from nbhelpers.data.table import Names, among, as_names
 from nbhelpers.data.writer import Columns, table_writer
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.models.profile import Profile
@@ -58,6 +58,7 @@ def code_file(
     id: str | None = None,
     case: str | None = None,
     tasks: Names = None,
+    blank_as_label: Names = None,
     target: float = 0.97,
     report_cutoff: float | None = None,
     audit_share: float = 0.05,
@@ -88,6 +89,7 @@ def code_file(
         case=case,
         tasks=kinds,
         known_labels={task.name: task.labels for task in chosen},
+        blank_as_label=among(model.tasks, as_names(blank_as_label)),
         sheet=sheet,
         encoding=encoding,
         notes=notes,

@@ -82,6 +82,15 @@ def test_labels_in_the_file_are_scored_whatever_their_case_and_blanks_are_not(co
     assert code(table[["id", "text"]])[0].fields["labelled"].sum() == 0
 
 
+def test_a_blank_is_scored_where_it_means_not_applicable(code, table):
+    table = table.assign(site=table["site"].mask(table.index < 5), findings=None)
+    coded, rows = code(table, blank_as_label=["Site", "findings"])
+    assert coded.fields.loc[["site", "findings"], "labelled"].tolist() == [len(table)] * 2
+    assert coded.fields.loc["site", "accuracy"] == pytest.approx((rows["site"] == table["site"]).mean())
+    assert coded.fields.loc["findings", "accuracy"] == pytest.approx((rows["findings"].map(len) == 0).mean())
+    assert code(table[["id", "text"]], blank_as_label="site")[0].fields["labelled"].sum() == 0
+
+
 def test_empty_and_cut_off_texts_keep_their_row_and_go_to_review(code, table):
     text = table["text"][0]
     texts = [text, None, "<p></p>", (text * 300)[:32_766] + "x"]
@@ -170,6 +179,7 @@ def test_no_existing_file_is_lost(model, table, tmp_path):
         ({"report_cutoff": 97}, "report_cutoff is 97"),
         ({"target": 97}, "target accuracy is 97"),
         ({"tasks": "sight"}, "Unknown task"),
+        ({"blank_as_label": "sight"}, "Unknown task in blank_as_label"),
         ({"text": "Report"}, "no column 'Report'"),
     ],
 )

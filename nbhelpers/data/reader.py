@@ -29,7 +29,7 @@ _DAMAGE = (OSError, EOFError, zlib.error, BadZipFile, SyntaxError, KeyError, Val
 
 def source_name(source: Source) -> str:
     if isinstance(source, pd.DataFrame):
-        return "DataFrame"
+        return "your table"
     if not isinstance(source, str | PathLike):
         raise InputError(f"Expected a file's path or a DataFrame, not a {type(source).__name__}.")
     return Path(source).name

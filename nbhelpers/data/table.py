@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
@@ -48,7 +48,7 @@ def load_table(
     tasks = _tasks(as_names(labels), as_names(multilabels))
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
     layout = Layout(
-        tasks=tasks, blank_as_label=_among(tasks, as_names(blank_as_label)), **_columns(roles, tasks)
+        tasks=tasks, blank_as_label=among(tasks, as_names(blank_as_label)), **_columns(roles, tasks)
     )
     if date_format and not layout.date:
         raise InputError("date_format is given without date. Name the column of dates with date=.")
@@ -101,6 +101,7 @@ def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
             "Name at least one column to predict, with labels= (one label a row) or multilabels=."
         )
     seen = Counter(map(fold, single + multi))
+    added = {"share_read", *(task + end for task in single + multi for end in ("_confidence", "_truth"))}
     for task in single + multi:
         if seen[fold(task)] > 1:
             raise InputError(f"Column {task!r} is named twice in labels and multilabels. Name it once.")
@@ -109,11 +110,16 @@ def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
                 f"A task can't be named {task!r}: the corpus has a column of that name. "
                 f"Rename the column, or pass it as {task.capitalize()!r}."
             )
+    for task in sorted(added & {*single, *multi}):
+        raise InputError(
+            f"A task can't be named {task!r} here: the tables of predictions have a column of that name. "
+            f"Rename the column, or pass it in another case, such as {task.upper()!r}."
+        )
     kinds: tuple[tuple[list[str], Kind], ...] = (single, "single"), (multi, "multi")
     return {task: kind for names, kind in kinds for task in names}
 
 
-def _among(tasks: dict[str, Kind], names: list[str]) -> list[str]:
+def among(tasks: Collection[str], names: list[str]) -> list[str]:
     by_fold = {fold(task): task for task in tasks}
     for name in names:
         if fold(name) not in by_fold:
