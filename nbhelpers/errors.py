@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_LISTED = 60  # a task can have thousands of labels
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, row, column or setting, and the remedy."""
@@ -13,4 +15,8 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     by_fold = {choice.casefold(): choice for choice in valid}
     nearest = get_close_matches(str(name).casefold(), by_fold, n=1)
     hint = f" Did you mean {by_fold[nearest[0]]!r}?" if nearest else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(by_fold.values())}.")
+    choices = list(by_fold.values())
+    more = f" and {len(choices) - MOST_LISTED:,} more" if len(choices) > MOST_LISTED else ""
+    return InputError(
+        f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices[:MOST_LISTED])}{more}."
+    )

@@ -12,6 +12,7 @@ import pandas as pd
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.cleaning import clean_text
+from nbhelpers.data.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.explanation import Explanation, explain
 from nbhelpers.models.linear import LinearModel
@@ -98,6 +99,7 @@ class Model:
                     f"The layer is {layer!r}. Give a whole number from 1 to {len(self._layers)}."
                 )
             layer = int(layer)
+        _refuse_long([text])
         return explain(text, self.name, self._view, self._classifier, self._tasks[task], label, method, layer)
 
     @property
@@ -122,6 +124,7 @@ class Model:
             if isinstance(texts, pd.Series)
             else pd.Series([texts] if isinstance(texts, str) else list(texts))
         )
+        _refuse_long(series)
         mode = self._view.settings.cleaning
         blanks = series.isna()
         return [
@@ -131,6 +134,15 @@ class Model:
     def _probabilities(self, cleaned: Sequence[str]) -> dict[str, np.ndarray]:
         logits = self._classifier.logits([self._view(text) for text in cleaned])
         return {name: task.probabilities(logits[name]) for name, task in self._tasks.items()}
+
+
+def _refuse_long(texts: Iterable[object]) -> None:
+    for number, text in enumerate(texts, 1):
+        if isinstance(text, str) and len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"Text {number} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
+                "Shorten it, or split it into its reports."
+            )
 
 
 def save_model(model: Model, folder: Path) -> None:

@@ -62,6 +62,8 @@ class Study:
         val_share: float = 0.15,
     ) -> Self:
         """Start a study, or reopen the folder if it holds this very one."""
+        if not isinstance(corpus, Corpus):
+            raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
         folder, values = Path(path).expanduser().resolve(), config.read_preset(preset)
         if folder.is_file():
             raise InputError(f"{path} is a file. Give a folder for the study.")
@@ -213,7 +215,12 @@ class Study:
     def _sample(self, split: str, tasks: Names, ids: Any) -> Sample:
         if split not in SCORED:
             raise unknown("split", split, SCORED)
-        return Sample(self._material, split, self._chosen(tasks), _listed(ids))
+        chosen = _listed(ids)
+        if strays := len(set(chosen or ()) - set(self._material.documents["id"])):
+            raise InputError(
+                f"{strays:,} of the ids name no document. Give ids as text, as in study.documents['id']."
+            )
+        return Sample(self._material, split, self._chosen(tasks), chosen)
 
     def _entries(self, runs: Runs) -> list[Entry]:
         known: dict[str, Entry] = {

@@ -54,6 +54,8 @@ def test_machine_settings_change_no_probability(folder):
         (lambda folder: nb.load_model(folder, epochs=2), "Unknown machine setting"),
         (lambda folder: nb.load_model(folder, device="gpu"), "device='gpu'"),
         (lambda folder: nb.load_model(folder).predict(pd.DataFrame({"text": ["a"]})), "text column"),
+        (lambda folder: nb.load_model(folder).predict(["a", "b" * 1_000_001]), "Text 2 has 1,000,001"),
+        (lambda folder: nb.load_model(folder).explain("b" * 1_000_001, task="site"), "limit is 1,000,000"),
         (lambda folder: nb.load_model(folder).cutoff("Site"), "Did you mean 'site'"),
         (lambda folder: nb.load_model(folder).cutoff("site", target=97), "0.50 to 0.99"),
     ],
@@ -71,6 +73,14 @@ def test_any_missing_or_damaged_file_is_named(copy):
             with pytest.raises(nb.InputError, match=file.name):
                 nb.load_model(copy)
         file.write_bytes(whole)
+
+
+def test_a_well_formed_edit_is_refused_and_a_new_layout_is_not(copy, edit_json):
+    edit_json(copy / "model.json", lambda record: None)
+    assert "breast" in nb.load_model(copy).predict_proba("left")["site"]
+    edit_json(copy / "model.json", lambda record: record["tasks"][1]["labels"].__setitem__(0, "brain"))
+    with pytest.raises(nb.InputError, match=r"model\.json is damaged"):
+        nb.load_model(copy)
 
 
 def test_any_missing_or_unfit_field_is_refused(copy, edit_json):

@@ -1,5 +1,7 @@
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -178,11 +180,27 @@ def test_ids_choose_the_documents_to_score(trained):
         (lambda study: study.train("cnn", min_documents=99), "No word occurs in 99"),
         (lambda study: study.scores("keyword"), "Unknown run"),
         (lambda study: study.scores(split="train"), "Unknown split"),
+        (lambda study: study.scores(ids=[25, "report-26"]), "1 of the ids name no document"),
+        (lambda study: nb.Study.create(study.path, study.documents), "nb.load_corpus"),
     ],
 )
 def test_a_bad_request_is_named(trained, call, message):
     with pytest.raises(nb.InputError, match=message):
         call(trained)
+
+
+def test_numpy_numbers_tuples_and_paths_make_the_same_request(trained, tiny_encoder):
+    run = trained.runs[0]
+    odd = {"tasks": tuple(run.tasks)[::-1], "seed": np.int64(0), "epochs": np.int32(1)}
+    assert trained.train(run.model, encoder=Path(tiny_encoder), **odd) == run
+    assert nb.split_into_pieces(["left lung"], encoder=Path(tiny_encoder)) == [["left", "lung"]]
+
+
+def test_a_moved_study_keeps_its_runs(trained, tmp_path):
+    moved = nb.Study.open(shutil.copytree(trained.path, tmp_path / "moved"))
+    again = [moved.train("bert-first", tasks="site"), moved.train("keywords", costs=[2])]
+    assert [run.seconds for run in again] == [run.seconds for run in trained.runs]
+    assert moved.scores(metrics="headline").equals(trained.scores(metrics="headline"))
 
 
 def test_a_run_of_another_study_is_refused(trained, tiny_study):
