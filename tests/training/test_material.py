@@ -61,6 +61,16 @@ def test_a_task_without_training_labels_is_refused(make_study, reports, tmp_path
         make_study(tmp_path, table).train("cnn")
 
 
+@pytest.mark.parametrize("options", [{"tasks": "site"}, {"joint": False}])
+def test_a_network_without_val_labels_is_refused(make_study, reports, tmp_path, options):
+    table = reports()
+    table.loc[20:24, "site"] = None
+    study = make_study(tmp_path, table)
+    with pytest.raises(nb.InputError, match="'site' has no label in the val split"):
+        study.train("cnn", **options)
+    assert not study.runs
+
+
 @pytest.mark.parametrize("model", ["cnn", "tfidf"])
 def test_tasks_of_one_class_or_without_val_labels_still_train(make_study, reports, tmp_path, model):
     table = reports().assign(side="left")
