@@ -2,6 +2,7 @@
 # make test PYTHON=/path/to/python3.12          the Python that .venv is created from
 
 BIN := .venv/bin
+LAB_SETTINGS := .venv/share/jupyter/lab/settings
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
 
@@ -15,6 +16,8 @@ test: install .venv/.fresco
 
 # No news feed, update check or extension store: nothing leaves the machine.
 lab: install
+	mkdir -p $(LAB_SETTINGS)
+	echo '{"@jupyterlab/apputils-extension:notification": {"fetchNews": "false"}}' > $(LAB_SETTINGS)/overrides.json
 	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/python -m jupyterlab \
 		--LabApp.default_url=/lab/tree/notebooks \
 		--LabApp.news_url=None \
