@@ -1,7 +1,7 @@
 """A trained model: raw text in, labels out. Its folder needs no corpus, base encoder or network."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -119,11 +119,10 @@ class Model:
     def _clean(self, texts: Texts) -> tuple[list[str], pd.Index]:
         if isinstance(texts, pd.DataFrame):
             raise InputError("Expected texts, not a table. Pass its text column, such as table['text'].")
-        series = (
-            texts
-            if isinstance(texts, pd.Series)
-            else pd.Series([texts] if isinstance(texts, str) else list(texts))
-        )
+        if isinstance(texts, str) or not isinstance(texts, Iterable):
+            texts = [texts]
+        # A dict's keys become the index. pandas' own strings would refuse broken Unicode.
+        series = pd.Series(texts if isinstance(texts, pd.Series | Mapping) else list(texts), dtype=object)
         _refuse_long(series)
         mode = self._view.settings.cleaning
         blanks = series.isna()

@@ -35,6 +35,11 @@ def test_rows_keep_their_order_and_an_empty_one_gets_no_code(folder):
     )
 
 
+def test_a_dict_gives_its_values_under_its_keys_and_broken_unicode_is_read(folder):
+    model, texts = nb.load_model(folder), {"colon": "left lung", "lung": "right colon \ud800"}
+    assert model.predict(texts).equals(model.predict(list(texts.values())).set_axis(list(texts)))
+
+
 def test_no_texts_give_no_rows(folder):
     model = nb.load_model(folder)
     assert model.predict([]).shape == (0, 6)
