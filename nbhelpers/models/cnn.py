@@ -35,7 +35,11 @@ class NgramFilters(nn.Module):
         """Each filter's highest response over real words, and where it was: both (documents, filters)."""
         terms, grams = self._terms(table, index)
         with torch.no_grad():  # only the winning n-gram gets a gradient, so only it is traced
-            winners = _add_up(terms, grams).masked_fill_((index == 0)[..., None], -math.inf).max(1).indices
+            # Padding repeats the first n-gram, which changes no maximum and needs no mask.
+            grams = grams.where(index[..., None] > 0, grams[:, :1])
+            responses = _add_up(terms, grams)[:, None].permute(0, 3, 1, 2)
+            # Pooling finds the place several times faster than `max` does.
+            winners = F.adaptive_max_pool2d(responses, (1, 1), return_indices=True)[1].flatten(1)
         rows = grams.mT.gather(2, winners[:, None].expand(-1, self.n, -1))
         return terms.gather(0, rows.flatten(0, 1)).view(rows.shape).sum(1) + self.bias, winners
 
