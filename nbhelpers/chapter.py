@@ -109,6 +109,8 @@ def _clause(row: dict[Any, Any]) -> str:
     if pd.isna(row["difference"]):
         return f"{quote(row['run'])} has no score"
     interval = "no interval" if pd.isna(row["low"]) else f"{row['low']:+.3f} to {row['high']:+.3f}"
+    if row["verdict"] == "cannot be told" and row["low"] * row["high"] > 0:
+        interval += "; clear of zero, but the adjusted p is too high"
     return f"{quote(row['run'])} {_VERDICTS[row['verdict']]} ({row['difference']:+.3f}, {interval})"
 
 

@@ -127,7 +127,7 @@ def test_findings_put_each_verdict_into_words(monkeypatch):
         "- `<site>`, accuracy against `r`: `a` is **better** (+0.100, +0.050 to +0.150); "
         "`b` is **worse** (-0.100, -0.150 to -0.050).",
         "- `codes`, micro_f1 against the majority baseline: `a` is as good (+0.000, -0.010 to +0.010); "
-        "`b` cannot be told apart (+0.100, +0.010 to +0.200).",
+        "`b` cannot be told apart (+0.100, +0.010 to +0.200; clear of zero, but the adjusted p is too high).",
         "- `grade`, accuracy against `r`: `a` has no score; `b` cannot be told apart (+1.000, no interval).",
     ]
     assert findings_of([], monkeypatch) == ["There is nothing to compare."]

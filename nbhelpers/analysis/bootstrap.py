@@ -154,7 +154,9 @@ def _p_value(gap: np.ndarray, units: np.ndarray) -> float:
     if (draws := _defined(gap)).size < 2:
         return np.nan
     if (error := draws.std(ddof=1)) > ROUNDING:
-        return float(2 * ndtr(-abs(gap[0]) / error))
+        _, low, high = _summary(gap)
+        # With few disagreements the normal curve is too bold, and would call real what the interval does not.
+        return max(float(2 * ndtr(-abs(gap[0]) / error)), SIGNIFICANCE if low <= 0 <= high else 0)
     # No spread: every patient tells the same story, so the sign test applies. Three patients prove nothing.
     return float(0.5 ** units.max()) if gap[0] else 1.0
 

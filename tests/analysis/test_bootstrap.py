@@ -85,6 +85,18 @@ def test_pairing_finds_a_gain_that_overlapping_intervals_hide():
     assert norm.isf(row["p_adjusted"] / 2) == pytest.approx(row["difference"] / error, rel=0.1)
 
 
+def test_no_difference_is_real_while_its_interval_holds_zero():
+    base, borderline = np.arange(200) % 2, 0
+    for gains, losses in [(7, 1), (9, 2), (10, 3), (12, 4)]:
+        other = base.copy()
+        other[0 : 2 * gains : 2], other[1 : 2 * losses : 2] = 1, 0
+        for seed in range(5):
+            row = verdicts(differences({"x": run(other)}, run(base), metrics="accuracy", seed=seed)).iloc[0]
+            assert row["low"] > 0 or row["verdict"] != "better"
+            borderline += row["p_adjusted"] == 0.05
+    assert borderline
+
+
 def test_holm_within_each_metric():
     def gain(count):
         return run(np.arange(100) < 50 + count, patients(100))
