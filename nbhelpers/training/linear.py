@@ -17,7 +17,7 @@ from nbhelpers.training.material import Material
 from nbhelpers.training.svm import one_against_rest
 from nbhelpers.training.validation import val_score
 
-_COSTS = {"tfidf": (1.0,), "keywords": (0.03, 0.1, 0.3)}
+_COSTS = {"tfidf": (1.0, 10.0), "keywords": (0.03, 0.1, 0.3)}
 
 
 def fit_linear(
@@ -36,17 +36,15 @@ def fit_linear(
         truth, val_truth = material.truth(task.name, "train"), material.truth(task.name, "val")
         labelled = np.flatnonzero([value is not None for value in truth])
         x, y = x_train[labelled].astype(np.float64), task.matrix(truth)[labelled]
-        candidates = [
-            _scaled(
-                task,
-                *one_against_rest(
-                    x, y, l1=model == "keywords", cost=cost, balanced=task.multilabel, seed=seed
-                ),
-                x_val,
-                val_truth,
-            )
-            for cost in settings.costs or _COSTS[model]
-        ]
+        candidates = []
+        for cost in settings.costs or _COSTS[model]:
+            l1 = model == "keywords"
+            weights, bias = one_against_rest(x, y, l1=l1, cost=cost, balanced=task.multilabel, seed=seed)
+            candidates.append(_scaled(task, weights, bias, x_val, val_truth))
+            if task.multilabel:
+                # A rare label's margins all run low, so that one shared threshold never admits it.
+                usual = weights @ x_val.mean(0) + bias
+                candidates.append(_scaled(task, weights, bias - usual / 2, x_val, val_truth))
         _, fitted.weights[task.name], fitted.biases[task.name] = max(candidates, key=lambda each: each[0])
     return fitted
 
