@@ -13,11 +13,12 @@ from nbhelpers.data.sources import load_corpus
 from nbhelpers.display.report import Report
 from nbhelpers.errors import InputError
 from nbhelpers.explanation import Explanation
+from nbhelpers.model_folder import load_model
 from nbhelpers.models.pieces import split_into_pieces
 from nbhelpers.models.rollout import rollout
 from nbhelpers.models.windows import windows
 from nbhelpers.overall import mean_scores
-from nbhelpers.predictor import Model, load_model
+from nbhelpers.predictor import Model
 from nbhelpers.run import Run
 from nbhelpers.study import Study
 

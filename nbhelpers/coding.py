@@ -97,8 +97,8 @@ def code_file(
     lengths, unknown_shares = array("d"), array("d")
     with table_writer(path, _columns(chosen)) as append:
         for chunk in _chunks(_watched(documents)):
-            cleaned, _ = model._clean([document.text for document in chunk])
-            append(_rows(model, chosen, chunk, cleaned, review))
+            cleaned, probabilities = model._read([document.text for document in chunk])
+            append(_rows(model, chosen, chunk, cleaned, probabilities, review))
             for measured in (Profile.of([each], model._view) for each in cleaned if each):
                 lengths.append(measured.words)
                 unknown_shares.append(measured.unknown_share)
@@ -147,9 +147,13 @@ def _columns(tasks: list[Task]) -> Columns:
 
 
 def _rows(
-    model: Model, tasks: list[Task], chunk: list[Document], cleaned: list[str], review: Review
+    model: Model,
+    tasks: list[Task],
+    chunk: list[Document],
+    cleaned: list[str],
+    found: dict[str, np.ndarray],
+    review: Review,
 ) -> list[list[Any]]:
-    found = model._probabilities(cleaned)
     answers = model._answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
     rows = []
     for number, (document, text, answer) in enumerate(zip(chunk, cleaned, answers, strict=True)):

@@ -11,7 +11,7 @@ import pandas as pd
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.display.heatmap import escape
 from nbhelpers.explanation import Explanation
-from nbhelpers.predictor import load_model
+from nbhelpers.model_folder import load_model
 from nbhelpers.run import Run
 from nbhelpers.storage import digest, staged
 from nbhelpers.study import Study

@@ -14,7 +14,8 @@ from nbhelpers.display import heatmap
 from nbhelpers.errors import InputError
 from nbhelpers.models.linear import LinearModel
 from nbhelpers.models.task import Task
-from nbhelpers.models.tokens import Token, linear_tokens, neural_tokens
+from nbhelpers.models.tokens import Token, neural_tokens, term_tokens
+from nbhelpers.models.trees import TreeModel
 from nbhelpers.models.view import View
 
 # The same for every model, so that any two tables of one text line up. "2.5" is one word, and so is "...".
@@ -77,8 +78,8 @@ def explain(
 ) -> Explanation:
     cleaned, sources = clean_with_spans(text, mode=view.settings.cleaning)
     shown, column = view(cleaned), None if label is None else task.labels.index(label)
-    if isinstance(classifier, LinearModel):
-        logits, tokens = linear_tokens(classifier, shown, task, column)
+    if isinstance(classifier, LinearModel | TreeModel):
+        logits, tokens = term_tokens(classifier, shown, task, column)
     else:
         logits, tokens = neural_tokens(classifier, shown, task, column, method, layer)
     tokens = _in_original(tokens, shown, _origins(text, cleaned, sources))
@@ -134,7 +135,7 @@ def _words(text: str, tokens: Sequence[Token]) -> list[Token]:
                 read[place] = True
             for place in takers:
                 weights[place] += token.weight / len(takers)
-    return [Token(word[0], *word.span(), *rest) for word, *rest in zip(found, weights, read, strict=True)]
+    return [Token(word[0], *word.span(), w, seen) for word, w, seen in zip(found, weights, read, strict=True)]
 
 
 def _table(tokens: Sequence[Token], name: str) -> pd.DataFrame:

@@ -1,26 +1,20 @@
-"""A trained model: raw text in, labels out. Its folder needs no corpus, base encoder or network."""
+"""A trained model: raw text in, labels out."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.explanation import Explanation, explain
-from nbhelpers.models.linear import LinearModel
 from nbhelpers.models.profile import Profile
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED, methods
 from nbhelpers.models.view import View
-from nbhelpers.storage import digest, file_digest, read_record, write_record
 
 Texts = Iterable[str] | str
 
@@ -50,8 +44,8 @@ class Model:
 
     def predict_proba(self, texts: Texts) -> dict[str, pd.DataFrame]:
         """For each task, a row a text and a column a label."""
-        cleaned, index = self._clean(texts)
-        found = self._probabilities(cleaned)
+        raw, index = _listed(texts)
+        _, found = self._read(raw)
         return {name: pd.DataFrame(found[name], index, task.labels) for name, task in self._tasks.items()}
 
     def predict(self, texts: Texts) -> pd.DataFrame:
@@ -59,8 +53,8 @@ class Model:
 
         A text with nothing in it gets no label and a confidence of 0.
         """
-        cleaned, index = self._clean(texts)
-        return self._answers(cleaned, self._probabilities(cleaned), index)
+        raw, index = _listed(texts)
+        return self._answers(*self._read(raw), index)
 
     def _answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
         columns: dict[str, Any] = {}
@@ -100,7 +94,7 @@ class Model:
                 )
             layer = int(layer)
         _refuse_long([text])
-        return explain(text, self.name, self._view, self._classifier, self._tasks[task], label, method, layer)
+        return self._explain(text, self._tasks[task], label, method, layer)
 
     @property
     def _layers(self) -> range:
@@ -116,23 +110,30 @@ class Model:
             raise InputError(f"The target accuracy is {target}. Give a whole percentage from 0.50 to 0.99.")
         return self._calibrations[task].cutoffs[TARGETS.index(target)]
 
-    def _clean(self, texts: Texts) -> tuple[list[str], pd.Index]:
-        if isinstance(texts, pd.DataFrame):
-            raise InputError("Expected texts, not a table. Pass its text column, such as table['text'].")
-        if isinstance(texts, str) or not isinstance(texts, Iterable):
-            texts = [texts]
-        # A dict's keys become the index. pandas' own strings would refuse broken Unicode.
-        series = pd.Series(texts if isinstance(texts, pd.Series | Mapping) else list(texts), dtype=object)
-        _refuse_long(series)
-        mode = self._view.settings.cleaning
-        blanks = series.isna()
-        return [
-            "" if blank else clean_text(t, mode=mode) for t, blank in zip(series, blanks, strict=True)
-        ], series.index
+    def _read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
+        """-> the cleaned texts, and each task's probabilities."""
+        cleaned = [clean_text(text, mode=self._view.settings.cleaning) for text in raw]
+        return cleaned, self._probabilities(raw, cleaned)
 
-    def _probabilities(self, cleaned: Sequence[str]) -> dict[str, np.ndarray]:
+    def _probabilities(self, raw: Sequence[str], cleaned: Sequence[str]) -> dict[str, np.ndarray]:
         logits = self._classifier.logits([self._view(text) for text in cleaned])
         return {name: task.probabilities(logits[name]) for name, task in self._tasks.items()}
+
+    def _explain(
+        self, text: str, task: Task, label: str | None, method: str, layer: int | None
+    ) -> Explanation:
+        return explain(text, self.name, self._view, self._classifier, task, label, method, layer)
+
+
+def _listed(texts: Texts) -> tuple[list[str], pd.Index]:
+    if isinstance(texts, pd.DataFrame):
+        raise InputError("Expected texts, not a table. Pass its text column, such as table['text'].")
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        texts = [texts]
+    # A dict's keys become the index. pandas' own strings would refuse broken Unicode.
+    series = pd.Series(texts if isinstance(texts, pd.Series | Mapping) else list(texts), dtype=object)
+    _refuse_long(series)
+    return ["" if blank else text for text, blank in zip(series, series.isna(), strict=True)], series.index
 
 
 def _refuse_long(texts: Iterable[object]) -> None:
@@ -142,58 +143,3 @@ def _refuse_long(texts: Iterable[object]) -> None:
                 f"Text {number} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
                 "Shorten it, or split it into its reports."
             )
-
-
-def save_model(model: Model, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    model._view.save(folder)
-    model._classifier.save(folder)
-    settings = config.identity(model._view.settings)
-    # Where the encoder or the vectors lay is no business of whoever is given the model.
-    settings |= {key: Path(settings[key]).name for key in ("encoder", "word_vectors") if key in settings}
-    record = {
-        "model": model.name,
-        "id": model.id,
-        "settings": settings,
-        "tasks": [asdict(task) for task in model._tasks.values()],
-        "calibrations": [asdict(calibration) for calibration in model._calibrations.values()],
-        "profile": asdict(model._profile),
-        "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
-    }
-    write_record(folder / "model.json", record | {"checksum": digest(record)})
-
-
-def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
-    """Load an exported model or a run folder. `machine` takes device, precision and tokens_per_pass."""
-    folder = Path(path).expanduser()
-    if (folder / "run.json").is_file():
-        folder /= "model"
-    if not (folder / "model.json").is_file():
-        raise InputError(
-            f"{path} is not a model folder: it has no model.json. Give a run's or an exported one."
-        )
-    for name in machine.keys() - config.MACHINE:
-        raise unknown("machine setting", name, sorted(config.MACHINE))
-    config.check(machine)
-    record = read_record(folder / "model.json")
-    if record.pop("checksum", None) != digest(record):
-        raise InputError(f"{folder / 'model.json'} is damaged. Copy or export the model again.")
-    for name, checksum in record["files"].items():
-        if not (folder / name).is_file() or file_digest(folder / name) != checksum:
-            raise InputError(f"{folder / name} is missing or damaged. Copy or export the model again.")
-    return _restore(folder, record, {name: value for name, value in machine.items() if value is not None})
-
-
-def _restore(folder: Path, record: dict[str, Any], machine: dict[str, Any]) -> Model:
-    settings = config.restore(record["model"], record["settings"] | machine)
-    view, tasks = View.load(folder, settings), {t["name"]: Task(**t) for t in record["tasks"]}
-    classifier: Any
-    if isinstance(settings, config.NeuralSettings):
-        from nbhelpers.models.network import NeuralModel
-
-        classifier = NeuralModel.load(folder, record["model"], settings, tasks, view.pieces)
-    else:
-        classifier = LinearModel.load(folder, settings.cleaning, list(tasks))
-    calibrations = [Calibration(**calibration) for calibration in record["calibrations"]]
-    profile = Profile(**record["profile"])
-    return Model(record["model"], record["id"], view, classifier, list(tasks.values()), calibrations, profile)

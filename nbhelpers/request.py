@@ -57,6 +57,7 @@ class Request:
             k: v for k, v in config.identity(self.settings).items() if v != plain[k] and v not in ("", None)
         }
         changes |= {key: Path(changes[key]).name for key in self.sources if key in changes}
+        changes |= {"members": len(changes["members"])} if "members" in changes else {}
         changes |= {"seed": self.seed} if self.seed else {}
         changes |= {"tasks": "+".join(self.tasks)} if self.tasks != list(all_tasks) else {}
         listed = ", ".join(f"{key}={value}" for key, value in changes.items())

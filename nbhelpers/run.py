@@ -14,9 +14,10 @@ from safetensors.numpy import save_file
 
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
+from nbhelpers.ensemble import Blend
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.model_folder import file_names, save_model
 from nbhelpers.models.task import Task
-from nbhelpers.predictor import save_model
 from nbhelpers.request import Request
 from nbhelpers.storage import read_record, reading, staged, write_record
 from nbhelpers.training.fit import SCORED, Fitted
@@ -92,7 +93,7 @@ class Run:
         """Copy the model, without any document's predictions, to a folder of its own."""
         target, source = Path(path).expanduser().absolute(), self.path / "model"
         if target.is_file() or (target.is_dir() and any(target.iterdir())):
-            if all(_same_bytes(file, target / file.name) for file in source.iterdir()):
+            if all(_same_bytes(source / name, target / name) for name in file_names(source)):
                 return Path(path).expanduser()
             raise InputError(
                 f"{path} already holds something else. Export to a new folder, or delete that one."
@@ -148,6 +149,9 @@ def write_run(folder: Path, request: Request, fitted: Fitted, material: Material
     resolved: dict[str, Any] = {"lowercase": pieces.lowercase} if pieces else {}
     if hasattr(request.settings, "window"):
         resolved["window"] = classifier.reader.size
+    if isinstance(classifier, Blend):
+        ids = [member.id for member in classifier.members]
+        resolved["weights"] = {t: dict(zip(ids, w, strict=True)) for t, w in classifier.weights.items()}
     scores = {task: None if np.isnan(score) else score for task, score in fitted.val_scores.items()}
     record = {"request": request.record(), "resolved": resolved, "val_scores": scores}
     write_record(folder / "run.json", {**facts, **record, "parameters": classifier.parameter_count()})

@@ -44,9 +44,16 @@ class Settings(BaseModel):
         return self.first_pieces > 0
 
 
-class LinearSettings(Settings):
+class EnsembleSettings(Settings):
+    members: tuple[str, ...] | None = None
+
+
+class TermSettings(Settings):
     min_documents: Count = 2
     max_terms: Count = 300_000
+
+
+class LinearSettings(TermSettings):
     costs: Annotated[tuple[Positive, ...], Field(min_length=1)] | None = None
 
 
@@ -133,6 +140,8 @@ FAMILIES: dict[str, type[Settings]] = {
     "cnn": CnnSettings,
     "hisan": HisanSettings,
     "linear": LinearSettings,
+    "trees": TermSettings,
+    "ensemble": EnsembleSettings,
 }
 NAMES = sorted({name for family in FAMILIES.values() for name in family.model_fields})
 

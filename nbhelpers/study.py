@@ -12,6 +12,7 @@ import pandas as pd
 from filelock import FileLock
 
 from nbhelpers import settings as config
+from nbhelpers.blending import choose_members
 from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, unknown
@@ -202,6 +203,12 @@ class Study:
     ) -> Job:
         if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**32:
             raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
+        if model == "ensemble":  # its members keep their own settings, so it has no others
+            members = choose_members(
+                finished_runs(self.path), settings.pop("members", None), self._chosen(tasks)
+            )
+            config.check(settings)
+            settings = {"members": members}
         request = Request.make(model, self._chosen(tasks), int(seed), self._preset, settings)
         return Job(self.path, request, request.name(self._preset, list(self.tasks)), self.corpus, scratch)
 

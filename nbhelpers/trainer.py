@@ -11,10 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from nbhelpers.blending import blend
 from nbhelpers.errors import InputError
 from nbhelpers.progress import log
 from nbhelpers.request import Request
 from nbhelpers.run import Run, write_run
+from nbhelpers.settings import EnsembleSettings
 from nbhelpers.storage import staged
 from nbhelpers.training.fit import Fitted, fit
 from nbhelpers.training.material import Material
@@ -47,6 +49,9 @@ class Job:
             with FileLock(work.with_suffix(".launch.lock")):
                 if not self.finished():
                     self._launch()
+        elif isinstance(self.request.settings, EnsembleSettings):
+            members = [Run(self.study / "runs" / name) for name in self.request.settings.members or ()]
+            self._save(blend(self.request, members, material), material, sum(run.seconds for run in members))
         elif under_torchrun and os.environ["RANK"] != "0":
             fit(self.request, material, work=work, title=self.name)
         else:

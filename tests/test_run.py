@@ -11,6 +11,7 @@ from nbhelpers.models.catalogue import CATALOGUE
 
 EMPTY = "<p></p>"  # a blank cell is left out of a corpus; this is kept, and cleaning empties it
 AWKWARD = [EMPTY, "lung", "left colon " * 30_000]
+SINGLE = [name for name in CATALOGUE if name != "ensemble"]
 ABLATIONS = [
     ("cnn", {"joint": False}),
     ("bert-first", {"joint": False, "drop_rare_words": True, "prior_bias": True}),
@@ -29,7 +30,7 @@ def study(make_study, reports, tmp_path_factory):
     return make_study(tmp_path_factory.mktemp("awkward"), table)
 
 
-@pytest.mark.parametrize(("model", "settings"), [(name, {}) for name in CATALOGUE] + ABLATIONS)
+@pytest.mark.parametrize(("model", "settings"), [(name, {}) for name in SINGLE] + ABLATIONS)
 def test_every_model_takes_every_task_and_text_and_loads_again(study, model, settings, capsys):
     run = study.train(model, **settings)
     loaded = nb.load_model(run.path)
@@ -39,7 +40,7 @@ def test_every_model_takes_every_task_and_text_and_loads_again(study, model, set
         np.testing.assert_allclose(found[task], run.probabilities(task), atol=1e-5, equal_nan=False)
     np.testing.assert_allclose(found["site"].sum(axis=1), 1, atol=1e-5)
 
-    cut = model not in ("tfidf", "keywords") or "first_pieces" in settings
+    cut = model not in ("tfidf", "keywords", "trees") or "first_pieces" in settings
     empty, one_word, huge = run.predictions()["share_read"][:3]
     assert (empty, one_word, 0 < huge < 0.1) == (1, 1, cut)
     assert ("not read in full" in capsys.readouterr().out) == cut
@@ -65,7 +66,7 @@ def test_the_seed_alone_decides_the_weights(tiny_study, make_study, tmp_path):
     assert not other.equals(first)
 
 
-@pytest.mark.parametrize("model", ["cnn", "bert-first", "keywords"])
+@pytest.mark.parametrize("model", ["cnn", "bert-first", "keywords", "trees"])
 def test_an_export_needs_nothing_but_its_own_folder(make_study, encoder_copy, edit_json, tmp_path, model):
     edit_json(encoder_copy / "config.json", lambda config: config.update(_name_or_path=str(encoder_copy)))
     vectors = encoder_copy.parent / "vectors.txt"

@@ -30,7 +30,8 @@ FAMILIES = {
     ("bert", "plm-icd"): ("#0072B2", "o"),
     ("cnn",): ("#E69F00", "s"),
     ("hisan",): ("#009E73", "^"),
-    ("tfidf", "keywords"): ("#CC79A7", "D"),
+    ("tfidf", "keywords", "trees"): ("#CC79A7", "D"),
+    ("ensemble",): ("#D55E00", "P"),
     ("",): ("#555555", "X"),
 }
 GREY, BAND = "0.4", "0.88"
@@ -41,7 +42,7 @@ LETTER = 0.075  # inches: the mean width of a letter in a label
 THEME: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("paper", font_scale=1.05),
-    "axes.prop_cycle": plt.cycler(color=[*(shade for shade, _ in FAMILIES.values()), "#D55E00", "#56B4E9"]),
+    "axes.prop_cycle": plt.cycler(color=[*(shade for shade, _ in FAMILIES.values()), "#56B4E9"]),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "figure.constrained_layout.use": True,
@@ -69,7 +70,7 @@ def show(figure: Figure) -> None:
 
 
 def colour(model: str) -> str:
-    """The colour of a model's family: BERT, CNN, HiSAN, linear or other."""
+    """The colour of a model's family: BERT, CNN, HiSAN, the models of terms, ensemble or other."""
     return _family(model)[0]
 
 

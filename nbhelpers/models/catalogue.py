@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from nbhelpers.errors import unknown
 
-Family = Literal["bert", "cnn", "hisan", "linear"]
+Family = Literal["bert", "cnn", "hisan", "linear", "trees", "ensemble"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ CATALOGUE = {
     "hisan-ml": Recipe("hisan", "label"),
     "tfidf": Recipe("linear"),
     "keywords": Recipe("linear", fixed={"cleaning": "light"}),
+    "trees": Recipe("trees", fixed={"cleaning": "light"}),
+    "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
 }
 
 ENCODERS = {

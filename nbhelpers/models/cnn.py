@@ -1,6 +1,7 @@
 """The word-level CNN of Kim (2014), as Gao et al. use it."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class CnnBody(nn.Module):
     def __init__(self, embedding: Embedding, *, filters: int, pooled: bool, dropout: float) -> None:
         super().__init__()
         self.embedding, self.pooled, self.width = embedding, pooled, len(WIDTHS) * filters
-        self.ngrams = nn.ModuleList(NgramFilters(embedding.width, filters, n) for n in WIDTHS)
+        self.ngrams: Any = nn.ModuleList(NgramFilters(embedding.width, filters, n) for n in WIDTHS)
         self.dropout = cpu.Dropout(dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:

@@ -107,7 +107,8 @@ class LabelAttention(Head):
 
         V W^c is one number a token, so the labels x width matrix is never built.
         """
-        weight, bias = self.key.weight, self.key.bias
+        weight: Tensor = self.key.weight
+        bias: Tensor = self.key.bias
         if self.folded:
             weight, bias = self.queries @ weight, self.queries @ bias
         weight = torch.cat([self.output @ self.value.weight, weight / self.scale])

@@ -34,22 +34,25 @@ class Features:
     def columns(self) -> dict[str, int]:
         return {term: number for number, term in enumerate(self.terms)}
 
-    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+    def counts(self, texts: Sequence[str]) -> sparse.csr_array:
         """-> (documents, terms)"""
         indices, values = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
         for text in texts:
             counts = Counter(map(self.columns.get, terms(text, self.cleaning)))
             del counts[None]
-            found = np.fromiter(counts, np.int32, len(counts))
-            weights = np.ones(len(counts), np.float32)
-            if self.idf is not None and counts:
-                weights = (1 + np.log(np.fromiter(counts.values(), np.float32))) * self.idf[found]
-                weights /= np.linalg.norm(weights)
-            indices.append(found)
-            values.append(weights)
+            indices.append(np.fromiter(counts, np.int32, len(counts)))
+            values.append(np.fromiter(counts.values(), np.float32, len(counts)))
         ends = np.cumsum([len(row) for row in indices], dtype=np.int32)
         parts = np.concatenate(values), np.concatenate(indices), ends
         return sparse.csr_array(parts, (len(texts), len(self.terms))).sorted_indices()
+
+    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+        x = self.counts(texts)
+        if self.idf is None:
+            return x.sign()
+        x.data = (1 + np.log(x.data)) * self.idf[x.indices]
+        x.data /= np.sqrt(x.power(2).sum(axis=1)).repeat(np.diff(x.indptr))
+        return x
 
 
 @dataclass(eq=False, repr=False)
@@ -63,6 +66,11 @@ class LinearModel:
     def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         x = self.features(texts)
         return {task: (x @ weights.T).toarray() + self.biases[task] for task, weights in self.weights.items()}
+
+    def votes(self, text: str, task: str) -> tuple[np.ndarray, np.ndarray]:
+        """The columns of the text's terms, and what each adds to each label's logit (labels, terms)."""
+        x = self.features([text])
+        return x.indices, self.weights[task][:, x.indices].toarray() * x.data
 
     def parameter_count(self) -> int:
         return sum(weights.nnz + weights.shape[0] for weights in self.weights.values())

@@ -1,14 +1,16 @@
 """The tokens that a model makes of a text, each with its weight in the score of one label."""
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nbhelpers.models.catalogue import recipe
 from nbhelpers.models.linear import LinearModel
 from nbhelpers.models.task import Task
+from nbhelpers.models.trees import TreeModel
 from nbhelpers.models.words import word_spans, words
 
 if TYPE_CHECKING:
@@ -34,22 +36,22 @@ def methods(model: str) -> tuple[str, ...]:
     own = "target-attention" if parts.head == "target" else "label-attention"
     if parts.family == "bert":
         return (*LAYERED, "gradient") if pooled else (own, *LAYERED, "gradient")
-    if parts.family == "linear":
+    if parts.family in ("linear", "trees"):
         return ("terms",)
+    if parts.family == "ensemble":
+        return ("members",)
     return ({"cnn": "ngrams", "hisan": "hierarchy"}[parts.family] if pooled else own,)
 
 
-def linear_tokens(
-    model: LinearModel, shown: str, task: Task, label: int | None
+def term_tokens(
+    model: LinearModel | TreeModel, shown: str, task: Task, label: int | None
 ) -> tuple[np.ndarray, list[Token]]:
     """-> logits, and tokens. A term's vote for the label is shared equally by the words that make it."""
-    features, weights = model.features([shown]), model.weights[task.name]
-    logits = (features @ weights.T).toarray()[0] + model.biases[task.name]
-    present = weights[:, features.indices].toarray()
+    logits, (columns, present) = model.logits([shown])[task.name][0], model.votes(shown, task.name)
     if not task.multilabel:  # softmax ignores what all labels share
         present -= present.mean(0)
-    votes = (present[logits.argmax() if label is None else label] * features.data).clip(min=0)
-    vote = {model.features.terms[column]: v for column, v in zip(features.indices, votes, strict=True)}
+    votes = present[logits.argmax() if label is None else label].clip(min=0)
+    vote = {model.features.terms[column]: v for column, v in zip(columns, votes, strict=True)}
 
     names = words(shown, model.features.cleaning)
     kept = [place for place, name in enumerate(names) if name[0].isalnum()]
@@ -74,6 +76,7 @@ def neural_tokens(
     logits, flat = attribute(model, ids, task, label, method, layer)
     if not len(ids):
         return logits, []
+    name: Callable[[int], Any]
     if isinstance(reader, PieceReader):
         name = reader.pieces.tokenizer.id_to_token
     else:
@@ -91,5 +94,5 @@ def neural_tokens(
             placed.append((window[0] - 0.25, Token(name(reader.pieces.opening), start, start, part[0], True)))
             placed.append((window[-1] + 0.25, Token(name(reader.pieces.closing), end, end, part[-1], True)))
     rows = zip(ids.tolist(), spans, weights.tolist(), read.tolist(), strict=True)
-    placed += enumerate(Token(name(number), *span, *rest) for number, span, *rest in rows)
+    placed += enumerate(Token(name(number), *span, w, seen) for number, span, w, seen in rows)
     return logits, [token for _, token in sorted(placed)]

@@ -12,9 +12,9 @@ from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
 from nbhelpers.predictor import Model
 from nbhelpers.request import Request
-from nbhelpers.settings import LinearSettings
+from nbhelpers.settings import LinearSettings, TermSettings
 from nbhelpers.training.material import Material
-from nbhelpers.training.validation import calibrate, tuned
+from nbhelpers.training.validation import calibrate, checked, tuned
 
 SCORED = ("val", "test")
 
@@ -36,26 +36,48 @@ def fit(request: Request, material: Material, *, work: Path, title: str) -> Fitt
         [len(shown) / len(whole) if whole else 1.0 for shown, whole in zip(texts, cleaned, strict=True)]
     )
     classifier: Any
-    if isinstance(request.settings, LinearSettings):
-        from nbhelpers.training.linear import fit_linear
-
-        classifier, history = (
-            fit_linear(request.model, request.settings, tasks, texts, material, request.seed),
-            [],
-        )
+    history: list[dict[str, Any]] = []
+    if isinstance(request.settings, TermSettings):
+        classifier = _on_terms(request, request.settings, tasks, texts, material)
         logits = {s: list(classifier.logits([texts[r] for r in material.rows(s)]).values()) for s in SCORED}
     else:
         classifier, history, logits, share = _neural(request, tasks, view, material, work, title)
         read *= share
+    probabilities = {s: [checked(t, x) for t, x in zip(tasks, logits[s], strict=True)] for s in SCORED}
+    return finish(request, material, Model, classifier, probabilities, history, read)
 
-    truths = [material.truth(task.name, "val") for task in tasks]
-    tunings = [tuned(*each) for each in zip(tasks, logits["val"], truths, strict=True)]
-    tasks = [task for task, _ in tunings]
-    probabilities = {s: [t.probabilities(x) for t, x in zip(tasks, logits[s], strict=True)] for s in SCORED}
-    calibrations = [calibrate(*each) for each in zip(tasks, probabilities["val"], truths, strict=True)]
+
+def finish(
+    request: Request,
+    material: Material,
+    kind: type[Model],
+    classifier: Any,
+    probabilities: dict[str, list[np.ndarray]],
+    history: list[dict[str, Any]],
+    read: np.ndarray,
+) -> Fitted:
+    """Add what val decides: thresholds, calibration, and the profile of a usual report."""
+    tasks, calibrations, scores = [], [], {}
+    for name, found in zip(request.tasks, probabilities["val"], strict=True):
+        truth = material.truth(name, "val")
+        task, scores[name] = tuned(material.task(name), found, truth)
+        tasks.append(task)
+        calibrations.append(calibrate(task, found, truth))
+    view, cleaned = material.view(request.settings), material.cleaned(request.settings.cleaning)
     profile = Profile.of([cleaned[row] for row in material.rows("val")], view)
-    model = Model(request.model, request.id, view, classifier, tasks, calibrations, profile)
-    return Fitted(model, history, probabilities, {task.name: score for task, score in tunings}, read)
+    model = kind(request.model, request.id, view, classifier, tasks, calibrations, profile)
+    return Fitted(model, history, probabilities, scores, read)
+
+
+def _on_terms(
+    request: Request, settings: TermSettings, tasks: Sequence[Task], texts: list[str], material: Material
+) -> Any:
+    from nbhelpers.training.linear import fit_linear  # these import scikit-learn, which scores never need
+    from nbhelpers.training.trees import fit_trees
+
+    if isinstance(settings, LinearSettings):
+        return fit_linear(request.model, settings, tasks, texts, material, request.seed)
+    return fit_trees(settings, tasks, texts, material, request.seed)
 
 
 def _neural(

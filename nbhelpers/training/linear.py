@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 
-from nbhelpers.analysis.calibration import fit_sigmoid
 from nbhelpers.errors import InputError
 from nbhelpers.models.linear import Features, LinearModel, terms
 from nbhelpers.models.task import Task
 from nbhelpers.progress import bar
-from nbhelpers.settings import LinearSettings
+from nbhelpers.settings import LinearSettings, TermSettings
 from nbhelpers.training.material import Material
 from nbhelpers.training.svm import one_against_rest
-from nbhelpers.training.validation import val_score
+from nbhelpers.training.validation import logit_scale, val_score
 
 _COSTS = {"tfidf": (1.0, 10.0), "keywords": (0.03, 0.1, 0.3)}
 
@@ -29,7 +28,7 @@ def fit_linear(
     seed: int,
 ) -> LinearModel:
     train, val = ([texts[row] for row in material.rows(split)] for split in ("train", "val"))
-    features = _features(train, settings, weighted=model == "tfidf")
+    features = vocabulary(train, settings, weighted=model == "tfidf")
     x_train, x_val = features(train), features(val)
     fitted = LinearModel(features, {}, {})
     for task in bar(tasks, model):
@@ -49,7 +48,7 @@ def fit_linear(
     return fitted
 
 
-def _features(texts: Sequence[str], settings: LinearSettings, weighted: bool) -> Features:
+def vocabulary(texts: Sequence[str], settings: TermSettings, weighted: bool) -> Features:
     counts = Counter(term for text in texts for term in set(terms(text, settings.cleaning)))
     kept = sorted(
         (t for t, n in counts.items() if n >= settings.min_documents), key=lambda t: (-counts[t], t)
@@ -68,23 +67,7 @@ def _scaled(
     task: Task, weights: sparse.csr_array, bias: np.ndarray, x: sparse.csr_array, truth: list[Any]
 ) -> tuple[float, sparse.csr_array, np.ndarray]:
     """Turn margins into logits that fit val -> the val score, weights and biases."""
-    margins, y = (x @ weights.T).toarray() + bias, task.matrix(truth).toarray() > 0
-    if task.multilabel:
-        rows = np.array([value is not None for value in truth])
-        slope, shift = fit_sigmoid(margins[rows].ravel(), y[rows].ravel())
-    else:
-        slope, shift = _softmax_slope(margins[y.any(1)], y[y.any(1)]), 0.0
+    margins = (x @ weights.T).toarray() + bias
+    slope, shift = logit_scale(task, margins, truth)
     score = val_score([task], [slope * margins + shift], [truth])
     return score, (slope * weights).astype(np.float32), (slope * bias + shift).astype(np.float32)
-
-
-def _softmax_slope(margins: np.ndarray, y: np.ndarray) -> float:
-    if not len(y):
-        return 1.0
-    doubt = 1 / (len(y) + 2)  # or a perfect val score would send the slope to infinity
-    targets = (1 - doubt) * y + doubt / y.shape[1]
-
-    def loss(slope: float) -> float:
-        return -(targets * special.log_softmax(slope * margins, axis=1)).sum()
-
-    return float(optimize.minimize_scalar(loss, bounds=(0.1, 50), method="bounded").x)

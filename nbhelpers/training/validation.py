@@ -5,26 +5,32 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize, special
 
-from nbhelpers.analysis.calibration import Calibration
+from nbhelpers.analysis.calibration import Calibration, fit_sigmoid
 from nbhelpers.analysis.predictions import headline, tune_threshold
 from nbhelpers.errors import InputError
 from nbhelpers.models.task import Task
 from nbhelpers.training.material import predictions
 
 
-def tuned(task: Task, logits: np.ndarray, truth: list[Any]) -> tuple[Task, float]:
-    """The task with its threshold tuned, and its accuracy or micro-F1 (NaN if nothing is labelled)."""
+def checked(task: Task, logits: np.ndarray) -> np.ndarray:
+    """Logits as probabilities."""
     if not np.isfinite(logits).all():
         raise InputError("Training diverged: the model's outputs are not finite. Lower the learning_rate.")
-    scored = predictions(task, task.probabilities(logits), truth)
+    return task.probabilities(logits)
+
+
+def tuned(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[Task, float]:
+    """The task with its threshold tuned, and its accuracy or micro-F1 (NaN if nothing is labelled)."""
+    scored = predictions(task, probabilities, truth)
     threshold = tune_threshold(scored) if task.multilabel else 0.5
     return replace(task, threshold=threshold), headline(replace(scored, threshold=threshold))
 
 
 def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]]) -> float:
     """The mean over the tasks that val can score; 0 if it can score none."""
-    scores = np.array([tuned(*each)[1] for each in zip(tasks, logits, truths, strict=True)])
+    scores = np.array([tuned(t, checked(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)])
     return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
 
 
@@ -34,3 +40,24 @@ def calibrate(task: Task, probabilities: np.ndarray, truth: list[Any]) -> Calibr
     wanted = [sorted(truth[row]) if task.multilabel else truth[row] for row in rows]
     correct = np.array([answer == value for answer, value in zip(answers, wanted, strict=True)], bool)
     return Calibration.fit(task.certainty(probabilities[rows]), correct)
+
+
+def logit_scale(task: Task, margins: np.ndarray, truth: list[Any]) -> tuple[float, float]:
+    """The slope and shift that turn a task's margins on val into logits."""
+    y = task.matrix(truth).toarray() > 0
+    if not task.multilabel:
+        return _softmax_slope(margins[y.any(1)], y[y.any(1)]), 0.0
+    rows = np.array([value is not None for value in truth])
+    return fit_sigmoid(margins[rows].ravel(), y[rows].ravel())
+
+
+def _softmax_slope(margins: np.ndarray, y: np.ndarray) -> float:
+    if not len(y):
+        return 1.0
+    doubt = 1 / (len(y) + 2)  # or a perfect val score would send the slope to infinity
+    targets = (1 - doubt) * y + doubt / y.shape[1]
+
+    def loss(slope: float) -> float:
+        return -(targets * special.log_softmax(slope * margins, axis=1)).sum()
+
+    return float(optimize.minimize_scalar(loss, bounds=(0.1, 50), method="bounded").x)

@@ -6,7 +6,7 @@ from nbhelpers.models.catalogue import CATALOGUE
 from nbhelpers.models.network import passes, run_network
 from nbhelpers.models.readers import to_device
 
-NEURAL = [(name, {}) for name, recipe in CATALOGUE.items() if recipe.family != "linear"]
+NEURAL = [(name, {}) for name, recipe in CATALOGUE.items() if recipe.family in ("bert", "cnn", "hisan")]
 NEURAL += [(name, {"word_vectors": "encoder"}) for name in ("cnn", "hisan-ml")]
 every_network = pytest.mark.parametrize(("model", "changes"), NEURAL)
 
