@@ -77,7 +77,7 @@ def _restore(folder: Path, record: dict[str, Any], machine: dict[str, Any]) -> M
         classifier = NeuralModel.load(folder, record["model"], settings, tasks, view.pieces)
     elif isinstance(settings, config.TermSettings):
         kind = LinearModel if isinstance(settings, config.LinearSettings) else TreeModel
-        classifier = kind.load(folder, settings.cleaning, list(tasks))
+        classifier = kind.load(folder, settings, list(tasks))
     else:
         weights = read_json(folder / "weights.json")
         count = len(next(iter(weights.values())))

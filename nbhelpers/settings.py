@@ -51,6 +51,7 @@ class EnsembleSettings(Settings):
 class TermSettings(Settings):
     min_documents: Count = 2
     max_terms: Count = 300_000
+    letters: CountOrOff = 0
 
 
 class LinearSettings(TermSettings):

@@ -30,7 +30,7 @@ FAMILIES = {
     ("bert", "plm-icd"): ("#0072B2", "o"),
     ("cnn",): ("#E69F00", "s"),
     ("hisan",): ("#009E73", "^"),
-    ("tfidf", "keywords", "trees"): ("#CC79A7", "D"),
+    ("tfidf", "keywords", "fragments", "trees"): ("#CC79A7", "D"),
     ("ensemble",): ("#D55E00", "P"),
     ("",): ("#555555", "X"),
 }

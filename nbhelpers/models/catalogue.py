@@ -34,6 +34,7 @@ CATALOGUE = {
     "hisan-ml": Recipe("hisan", "label"),
     "tfidf": Recipe("linear"),
     "keywords": Recipe("linear", fixed={"cleaning": "light"}),
+    "fragments": Recipe("linear", fixed={"cleaning": "light", "letters": 6, "min_documents": 1}),
     "trees": Recipe("trees", fixed={"cleaning": "light"}),
     "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
 }

@@ -1,9 +1,9 @@
-"""Linear models over words and word pairs: `tfidf` and `keywords`."""
+"""Linear models over the terms of a text: `tfidf`, `keywords` and `fragments`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -13,12 +13,25 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from nbhelpers.models.words import words
+from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json, write_json
 
 
-def terms(cleaned: str, cleaning: str) -> list[str]:
-    """Words and word pairs. Punctuation is passed over, so that "grade: 2" holds the pair "grade 2"."""
+@lru_cache(maxsize=2**16)
+def fragments(word: str, letters: int) -> tuple[str, ...]:
+    """Every run of so many letters, with a mark at each end of the word. A shorter word stays whole."""
+    marked = f"<{word}>"
+    return tuple(marked[start : start + letters] for start in range(max(len(marked) - letters, 0) + 1))
+
+
+def terms(cleaned: str, cleaning: str, letters: int = 0) -> list[str]:
+    """Words and word pairs or, with `letters`, fragments of words.
+
+    Punctuation is passed over, so that "grade: 2" holds the pair "grade 2".
+    """
     kept = [word for word in words(cleaned, cleaning) if word[0].isalnum()]
+    if letters:
+        return [fragment for word in kept for fragment in fragments(word, letters)]
     return kept + [f"{first} {second}" for first, second in pairwise(kept)]
 
 
@@ -29,6 +42,7 @@ class Features:
     cleaning: str
     terms: list[str]
     idf: np.ndarray | None
+    letters: int = 0
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -38,7 +52,7 @@ class Features:
         """-> (documents, terms)"""
         indices, values = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
         for text in texts:
-            counts = Counter(map(self.columns.get, terms(text, self.cleaning)))
+            counts = Counter(map(self.columns.get, terms(text, self.cleaning, self.letters)))
             del counts[None]
             indices.append(np.fromiter(counts, np.int32, len(counts)))
             values.append(np.fromiter(counts.values(), np.float32, len(counts)))
@@ -84,9 +98,11 @@ class LinearModel:
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
-    def load(cls, folder: Path, cleaning: str, tasks: Sequence[str]) -> Self:
+    def load(cls, folder: Path, settings: TermSettings, tasks: Sequence[str]) -> Self:
         arrays = load_file(folder / "weights.safetensors")
-        features = Features(cleaning, read_json(folder / "vocabulary.json"), arrays.get("idf"))
+        features = Features(
+            settings.cleaning, read_json(folder / "vocabulary.json"), arrays.get("idf"), settings.letters
+        )
         weights, biases = {}, {}
         for number, task in enumerate(tasks):
             biases[task] = arrays[f"{number}.bias"]

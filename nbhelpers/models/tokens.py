@@ -1,14 +1,13 @@
 """The tokens that a model makes of a text, each with its weight in the score of one label."""
 
 from collections import Counter
-from collections.abc import Callable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nbhelpers.models.catalogue import recipe
-from nbhelpers.models.linear import LinearModel
+from nbhelpers.models.linear import LinearModel, fragments
 from nbhelpers.models.task import Task
 from nbhelpers.models.trees import TreeModel
 from nbhelpers.models.words import word_spans, words
@@ -56,6 +55,8 @@ def term_tokens(
     names = words(shown, model.features.cleaning)
     kept = [place for place, name in enumerate(names) if name[0].isalnum()]
     occurrences = [(" ".join(names[p] for p in places), places) for places in [*zip(kept), *pairwise(kept)]]
+    if letters := model.features.letters:
+        occurrences = [(term, (place,)) for place in kept for term in fragments(names[place], letters)]
     counts, shares = Counter(term for term, _ in occurrences), [0.0] * len(names)
     for term, places in occurrences:
         for place in places:
@@ -76,11 +77,15 @@ def neural_tokens(
     logits, flat = attribute(model, ids, task, label, method, layer)
     if not len(ids):
         return logits, []
-    name: Callable[[int], Any]
-    if isinstance(reader, PieceReader):
-        name = reader.pieces.tokenizer.id_to_token
-    else:
-        name = ["", "unknown_word", *reader.vocabulary].__getitem__
+    known = [] if isinstance(reader, PieceReader) else ["", "unknown_word", *reader.vocabulary]
+
+    def name(number: int) -> str:
+        return (
+            str(reader.pieces.tokenizer.id_to_token(number))
+            if isinstance(reader, PieceReader)
+            else known[number]
+        )
+
     spans, windows = reader.spans(shown), reader.windows(len(ids))
     weights, read = np.zeros(len(ids)), np.zeros(len(ids), bool)
     wrapped = len(flat) > sum(map(len, windows))

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from nbhelpers.models.linear import Features
+from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json, write_json
 
 _CELLS = 2_000_000  # documents times trees, or times terms, held at once
@@ -80,10 +81,11 @@ class TreeModel:
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
-    def load(cls, folder: Path, cleaning: str, tasks: Sequence[str]) -> Self:
+    def load(cls, folder: Path, settings: TermSettings, tasks: Sequence[str]) -> Self:
         arrays = load_file(folder / "weights.safetensors")
         forests = {
             task: Forest(*(arrays[f"{number}.{part.name}"] for part in fields(Forest)))
             for number, task in enumerate(tasks)
         }
-        return cls(Features(cleaning, read_json(folder / "vocabulary.json"), None), forests)
+        terms = read_json(folder / "vocabulary.json")
+        return cls(Features(settings.cleaning, terms, None, settings.letters), forests)

@@ -1,4 +1,4 @@
-"""Fit `tfidf` and `keywords`: a linear SVM for each label, with its cost and its scale chosen on val."""
+"""Fit the linear models: an SVM for each label, with its cost and its scale chosen on val."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from nbhelpers.training.material import Material
 from nbhelpers.training.svm import one_against_rest
 from nbhelpers.training.validation import logit_scale, val_score
 
-_COSTS = {"tfidf": (1.0, 10.0), "keywords": (0.03, 0.1, 0.3)}
+_L2_COSTS, _L1_COSTS = (1.0, 10.0), (0.03, 0.1, 0.3)
 
 
 def fit_linear(
@@ -28,7 +28,8 @@ def fit_linear(
     seed: int,
 ) -> LinearModel:
     train, val = ([texts[row] for row in material.rows(split)] for split in ("train", "val"))
-    features = vocabulary(train, settings, weighted=model == "tfidf")
+    l1 = model != "tfidf"
+    features = vocabulary(train, settings, weighted=not l1)
     x_train, x_val = features(train), features(val)
     fitted = LinearModel(features, {}, {})
     for task in bar(tasks, model):
@@ -36,8 +37,7 @@ def fit_linear(
         labelled = np.flatnonzero([value is not None for value in truth])
         x, y = x_train[labelled].astype(np.float64), task.matrix(truth)[labelled]
         candidates = []
-        for cost in settings.costs or _COSTS[model]:
-            l1 = model == "keywords"
+        for cost in settings.costs or (_L1_COSTS if l1 else _L2_COSTS):
             weights, bias = one_against_rest(x, y, l1=l1, cost=cost, balanced=task.multilabel, seed=seed)
             candidates.append(_scaled(task, weights, bias, x_val, val_truth))
             if task.multilabel:
@@ -49,7 +49,7 @@ def fit_linear(
 
 
 def vocabulary(texts: Sequence[str], settings: TermSettings, weighted: bool) -> Features:
-    counts = Counter(term for text in texts for term in set(terms(text, settings.cleaning)))
+    counts = Counter(term for text in texts for term in set(terms(text, settings.cleaning, settings.letters)))
     kept = sorted(
         (t for t, n in counts.items() if n >= settings.min_documents), key=lambda t: (-counts[t], t)
     )
@@ -60,7 +60,7 @@ def vocabulary(texts: Sequence[str], settings: TermSettings, weighted: bool) -> 
             "Check the text column, or lower the setting min_documents."
         )
     idf = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[term] for term in kept])))
-    return Features(settings.cleaning, kept, idf.astype(np.float32) if weighted else None)
+    return Features(settings.cleaning, kept, idf.astype(np.float32) if weighted else None, settings.letters)
 
 
 def _scaled(

@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from nbhelpers.models.linear import Features
 from nbhelpers.models.task import Task
 from nbhelpers.models.trees import Forest, TreeModel
 from nbhelpers.progress import bar
@@ -38,7 +37,7 @@ def fit_trees(
     # Only the terms that some tree asks about are kept. Leaves point at column 0, so that one stays too.
     used = np.unique(np.concatenate([[0], *(forest.column for forest in forests.values())]))
     return TreeModel(
-        Features(settings.cleaning, [features.terms[column] for column in used], None),
+        replace(features, terms=[features.terms[column] for column in used]),
         {name: replace(each, column=np.searchsorted(used, each.column)) for name, each in forests.items()},
     )
 

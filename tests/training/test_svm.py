@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.svm import LinearSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
+import nbhelpers as nb
+from nbhelpers.models.linear import terms
 from nbhelpers.training import svm
 
 
@@ -27,3 +30,19 @@ def test_a_growing_set_of_terms_reaches_the_objective_of_a_fit_on_all(cost, bala
         sparse.csr_array(x), sparse.csr_array(y[:, None]), l1=True, cost=cost, balanced=balanced, seed=0
     )
     assert objective(weights.toarray()[0], bias) <= 1.001 * objective(whole.coef_[0], whole.intercept_[0])
+
+
+def test_fragments_are_runs_of_letters_within_a_word():
+    assert terms("Nodal, pT2", "light", 4) == ["<nod", "noda", "odal", "dal>", "<pt>", "<2>"]
+
+
+def test_fragments_read_a_misspelt_word_that_keywords_cannot(tmp_path):
+    kinds = ["adenocarcinoma", "melanoma"] * 40
+    table = pd.DataFrame({"text": [f"The biopsy shows {kind}" for kind in kinds], "kind": kinds})
+    corpus = nb.load_corpus(table, text="text", labels="kind")
+    study = nb.Study.create(tmp_path, corpus, preset="cpu")
+    texts = ["shows adenocarcinomma", "shows mmelanoma"]
+    by_words, model = (nb.load_model(study.train(name).path) for name in ("keywords", "fragments"))
+    assert by_words.predict(texts)["kind"].nunique() == 1
+    assert model.predict(texts)["kind"].tolist() == kinds[:2]
+    assert model.explain(texts[0]).table["weight"].tolist() == [0, 1]
