@@ -6,7 +6,7 @@ LAB_SETTINGS := .venv/share/jupyter/lab/settings
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
 
-.PHONY: study test lab bench outputs install
+.PHONY: study test lab bench outputs results install
 
 study: install
 	$(BIN)/python -m nbhelpers run $(ARGS)
@@ -30,6 +30,9 @@ bench: install .venv/.fresco
 
 outputs: install
 	$(BIN)/python scripts/refresh_outputs.py $(ARGS)
+
+results: install
+	$(BIN)/python scripts/write_results.py $(ARGS)
 
 install: .venv/.installed
 
