@@ -1,0 +1,127 @@
+"""The papers' claims as differences on test, each with a 95% interval and a verdict by one rule."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import nbhelpers as nb
+
+MARGIN = 0.02
+EXPLAINED = 100
+WHOLE = ["bert-max-pool", "bert-mean-pool", "bert-target-attention", "bert-multilabel-attention"]
+ONE_WINDOW = ["bert-first", "bert-last", "bert-first-last"]
+UNKNOWN = "cannot be told"
+
+Interval = tuple[float, float, float]
+Row = tuple[str, str, str]  # what was compared, the difference, the verdict
+
+
+def verdict(low: float, high: float, floor: float = 0.0) -> str:
+    """The claim is that the difference is above zero or, for "as good as", above a `floor` below zero."""
+    return "held" if low > floor else "did not hold" if high < 0 else UNKNOWN
+
+
+def row(what: str, interval: Interval, floor: float = 0.0) -> Row:
+    return what, "{:+.3f} ({:+.3f} to {:+.3f})".format(*interval), verdict(*interval[1:], floor)
+
+
+def gap(first: nb.Run | None, second: nb.Run | None, tasks: list[str], floor: float = 0.0) -> Row:
+    if first is None or second is None:
+        return "not run", "", UNKNOWN
+    found = nb.mean_scores([first], reference=second, tasks=tasks).iloc[0]
+    interval = found["difference"], found["difference_low"], found["difference_high"]
+    return row(f"`{first.name}` − `{second.name}`", interval, floor)
+
+
+def best(study: nb.Study, models: list[str], tasks: list[str]) -> nb.Run | None:
+    """The best on val. BERT runs with another encoder are left out, so that only strategies differ."""
+    runs = [run for run in study.runs if run.model in models and run.encoder in ("", study.encoder)]
+    return max(runs, key=lambda run: np.mean([run.val_scores[task] for task in tasks]), default=None)
+
+
+def finished(study: nb.Study, model: str, **settings: Any) -> nb.Run | None:
+    """A scratch run of notebook 11, without training it."""
+    return study._job(model, **settings).finished()
+
+
+def mean_gap(first: np.ndarray, second: np.ndarray, paired: bool) -> Interval:
+    def difference(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
+        return a.mean(axis) - b.mean(axis)
+
+    options = {"n_resamples": 1000, "method": "percentile", "paired": paired, "rng": 0}
+    low, high = stats.bootstrap((first, second), difference, **options).confidence_interval
+    return float(difference(first, second)), low, high
+
+
+def by_length(study: nb.Study, run: nb.Run | None, tasks: list[str], bucket: str) -> Row:
+    """A report's score is the share of its labelled fields that are right."""
+    if run is None:
+        return "not run", "", UNKNOWN
+    said = run.predictions().set_index("id")
+    truth = said[[f"{task}_truth" for task in tasks]].set_axis(tasks, axis=1)
+    right = ((said[tasks] == truth).sum(axis=1) / truth.notna().sum(axis=1)).dropna()
+    buckets = nb.length_buckets(study.lengths()).set_axis(study.documents["id"])[right.index]
+    middle, outer = right[buckets.isin(["250-511", "512-999"])], right[buckets == bucket]
+    what = f"`{run.name}`: 250-999 pieces (n = {len(middle)}) − {bucket} (n = {len(outer)})"
+    if min(len(middle), len(outer)) < 2:
+        return what, "", UNKNOWN
+    return row(what, mean_gap(middle.to_numpy(), outer.to_numpy(), paired=False))
+
+
+def dilution(study: nb.Study, runs: list[nb.Run | None], task: str) -> Row:
+    """No verdict: the claim is about twelve layers, and this measures the study's small encoder."""
+    if None in runs:
+        return "not run", "", UNKNOWN
+    texts = study.documents.query("split == 'test'")["text"].sample(frac=1, random_state=0)[:EXPLAINED]
+    entropies = []
+    for model in (nb.load_model(run.path) for run in runs if run):
+        maps = (model.explain(text, task=task).table["weight"] for text in texts)
+        entropies.append(np.array([stats.entropy(each) / np.log(len(each)) for each in maps]))
+    what = f"normalised entropy on {len(texts)} reports: the last layer of `bert-mean-pool` − `hisan`"
+    return *row(what, mean_gap(*entropies, paired=True))[:2], f"{UNKNOWN}: `{study.encoder}` is too shallow"
+
+
+def rows(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> Iterator[tuple[str, ...]]:
+    def pick(*models: str) -> nb.Run | None:
+        return best(single, list(models), tasks)
+
+    def arm(model: str, **changes: Any) -> nb.Run | None:
+        return finished(single, model, first_pieces=510, **changes)
+
+    label = "bert-multilabel-attention"
+    simple, berts = ["cnn", "cnn-ml", "hisan", "hisan-ml"], [*WHOLE, *ONE_WINDOW]
+    yield "Simple models match BERT (Gao)", *gap(pick(*simple), pick(*berts), tasks, -MARGIN)
+    yield "… on CodiEsp", *gap(best(multi, simple, codes), best(multi, berts, codes), codes, -MARGIN)
+    yield "Whole documents beat the first 510 pieces (Gao)", *gap(pick(*WHOLE), pick("bert-first"), tasks)
+    yield "… for the CNN", *gap(pick("cnn"), arm("cnn"), tasks)
+    yield "… for HiSAN", *gap(pick("hisan"), arm("hisan"), tasks)
+    pooled, target = pick("bert-max-pool"), pick("bert-target-attention")
+    yield "Max pooling beats target attention (Gao)", *gap(pooled, target, tasks)
+    rival = best(multi, [model for model in berts if model != label], codes)
+    yield (
+        "Label attention is BERT's best for multilabel (Gao)",
+        *gap(best(multi, [label], codes), rival, codes),
+    )
+    mean = pick("bert-mean-pool")
+    yield "Left truncation is as good as pooling (Miller)", *gap(pick("bert-last"), mean, tasks, -MARGIN)
+    yield "Very short reports score worse (Miller)", *by_length(single, mean, tasks, "0-249")
+    yield "Very long reports score worse (Miller)", *by_length(single, mean, tasks, "1000+")
+    yield (
+        "BERT's attention is more diluted than HiSAN's (Gao)",
+        *dilution(single, [mean, pick("hisan")], tasks[0]),
+    )
+    yield "Pieces are harder than words (Gao)", *gap(arm("cnn"), arm("cnn", word_vectors="encoder"), tasks)
+    yield "… for HiSAN", *gap(arm("hisan"), arm("hisan", word_vectors="encoder"), tasks)
+    clinical = [run for run in single.runs if run.encoder in ("bluebert", "bio-clinicalbert", "biomedbert")]
+    general = {run.model: run for run in single.runs if run.encoder == "bert-base"}
+    domain = max(clinical, key=lambda run: run.val_score, default=None)
+    yield "A domain encoder helps (Miller)", *gap(domain, domain and general.get(domain.model), tasks)
+
+
+def table(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        rows(single, tasks, multi, codes), columns=["Claim", "Compared", "Difference", "Verdict"]
+    )

@@ -1,0 +1,139 @@
+"""Rewrite the tables and figures of docs/results.md and README.md from two study folders. Trains nothing.
+
+Usage, from the checkout: python scripts/write_results.py [TCGA_STUDY CODIESP_STUDY]
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import claims
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import nbhelpers as nb
+from nbhelpers import plots
+
+LEFT_OUT = "behavior"  # nearly every TCGA tumour is malignant, so it would only lift every mean
+README_TASKS = ["site", "histology", "t_stage"]
+
+
+def markdown(table: pd.DataFrame) -> str:
+    lines = [list(table), ["---"] * table.shape[1], *table.to_numpy()]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def fill(page: Path, blocks: dict[str, pd.DataFrame]) -> None:
+    """Replace what stands between each `<!-- name -->` and `<!-- end -->`."""
+    text = re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda block: f"<!-- {block[1]} -->\n{markdown(blocks[block[1]])}\n<!-- end -->",
+        page.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
+    page.write_text(text, encoding="utf-8")
+
+
+def interval(row: pd.Series) -> str:
+    return f"{row['value']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
+
+
+def ranked(study: nb.Study, tasks: list[str]) -> list[nb.Run]:
+    """The best on val first."""
+    runs = [run for run in study.runs if set(tasks) <= set(run.tasks)]
+    return sorted(runs, key=lambda run: -np.mean([run.val_scores[task] for task in tasks]))
+
+
+def still_rising(run: nb.Run) -> bool:
+    curves = run.history.groupby("part")["val_score"]
+    return any(curve.argmax() == len(curve) - 1 for _, curve in curves)
+
+
+def overview(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
+    runs = ranked(study, tasks)
+    test = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
+    rows = [
+        {
+            "Run": f"`{run.name}`" + " †" * still_rising(run),
+            "Val": f"{np.mean([run.val_scores[task] for task in tasks]):.3f}",
+            "Test (95% interval)": interval(test.loc[run.name]),
+            "Minus the first": "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})".format(
+                **test.loc[run.name]
+            ),
+            "Epochs": len(run.history) or "",
+            "Minutes": f"{run.seconds / 60:.0f}",
+        }
+        for run in runs
+    ]
+    rows[0]["Minus the first"] = ""
+    return pd.DataFrame(rows)
+
+
+def by_task(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
+    entries = [*ranked(study, tasks), "majority"]
+    scores = study.scores(entries, metrics="headline")
+    grid = scores.pivot(index="run", columns="task", values="value")
+    grid = grid.loc[[getattr(entry, "name", entry) for entry in entries], list(study.tasks)]
+    sizes = scores.groupby("task")["n"].max().map(str)
+    grid = pd.concat([sizes.to_frame("test reports").T[grid.columns], grid.map("{:.3f}".format)])
+    return grid.rename(lambda name: name if name == "test reports" else f"`{name}`").reset_index(names="Run")
+
+
+def stage_auc(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
+    scores = study.scores(ranked(study, tasks)[:4], tasks="t_stage", metrics="roc_auc")
+    return pd.DataFrame(
+        {"Run": scores["run"].map("`{}`".format), "T-stage ROC-AUC": scores.apply(interval, axis=1)}
+    )
+
+
+def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
+    plots.style()
+    most = max(len(ranked(*each)) for each in panels.values())
+    picture, axes = plt.subplots(1, len(panels), figsize=(10, 1.1 + 0.21 * most))
+    for ax, (title, (study, tasks)) in zip(axes, panels.items(), strict=True):
+        runs = ranked(study, tasks)
+        scores = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
+        for place, run in enumerate(runs):
+            ax.plot(scores.loc[run.name, ["low", "high"]], [place, place], color=plots.colour(run.model))
+            ax.plot(
+                scores.loc[run.name, "value"], place, plots.marker(run.model), color=plots.colour(run.model)
+            )
+        names = [short_name(run, study) + " †" * still_rising(run) for run in runs]
+        ax.set_yticks(range(len(runs)), names)
+        ax.set(title=title, ylim=(len(runs) - 0.4, -0.6), xlabel="on test, with 95% intervals")
+    picture.supxlabel("BERT-tiny unless named. In order of val score. † Val was still rising.", fontsize=9)
+    picture.savefig(path, dpi=130)
+    plt.close(picture)
+
+
+def short_name(run: nb.Run, study: nb.Study) -> str:
+    """Without the tasks, which the title gives, or the rate that goes with another encoder."""
+    if run.encoder not in ("", study.encoder):
+        return f"{run.model}, {run.encoder}"
+    return re.sub(r"(, )?(tasks|members)=[^,)]*(, )?", "", run.name).replace(" ()", "")
+
+
+def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None:
+    tcga, codiesp = nb.Study.open(tcga_dir), nb.Study.open(codiesp_dir)
+    tasks, codes = [task for task in tcga.tasks if task != LEFT_OUT], ["category"]
+    means, fields = overview(tcga, tasks), by_task(tcga, tasks)
+    short = fields[["Run", *README_TASKS]][1:].reset_index(drop=True)
+    short["Run"] = means["Run"].reindex(short.index).fillna(short["Run"])
+    short[f"Mean of {len(tasks)} fields (95% interval)"] = means["Test (95% interval)"]
+    fill(Path("README.md"), {"tcga": short.fillna("")})
+    blocks = {"tcga": means, "fields": fields, "auc": stage_auc(tcga, tasks)}
+    blocks |= {"codiesp": overview(codiesp, codes), "claims": claims.table(tcga, tasks, codiesp, codes)}
+    fill(Path("docs/results.md"), blocks)
+    panels = {
+        f"TCGA subset: mean accuracy of {len(tasks)} fields": (tcga, tasks),
+        "CodiEsp: micro-F1 of ICD-10 categories": (codiesp, codes),
+    }
+    figure(panels, Path("docs/images/results.png"))
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except nb.InputError as error:
+        sys.exit(str(error))
