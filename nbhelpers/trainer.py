@@ -83,7 +83,8 @@ class Job:
                 if self.scratch:
                     (draft / "scratch").touch()
         cut = f"; {count:,} documents were not read in full" if (count := (fitted.read < 1).sum()) else ""
-        log(f"{name}: val score {Run(target).val_score:.3f} after {seconds:,.0f} s{cut}")
+        spent = " of its members' training" if isinstance(self.request.settings, EnsembleSettings) else ""
+        log(f"{name}: val score {Run(target).val_score:.3f} after {seconds:,.0f} s{spent}{cut}")
 
     def _launch(self) -> None:
         """New processes, never forks: a fork hangs once torch has used threads or a GPU in this one."""

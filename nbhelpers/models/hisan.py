@@ -36,8 +36,9 @@ class HisanLevel(nn.Module):
         """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
         projections = (self.query, self.key, self.value)
         if self.training and self.dropout.p:
-            X = self.dropout(F.embedding(index, table))
-            projected = [F.elu(cpu.linear(X, p.weight, p.bias)) for p in projections]
+            X = self.dropout(F.embedding(index.flatten(), table))
+            # In place, ELU takes its gradient from its result and needs no second exponential.
+            projected = [F.elu_(p(X)).unflatten(0, index.shape) for p in projections]
         else:  # without dropout a word projects alike wherever it stands, so once is enough
             projected = [F.embedding(index, F.elu(cpu.linear(table, p.weight, p.bias))) for p in projections]
         Q, K, V = (each.unflatten(-1, (self.heads, self.h)).transpose(1, 2) for each in projected)
