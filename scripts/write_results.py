@@ -55,14 +55,14 @@ def overview(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
     test = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
     rows = [
         {
-            "Run": f"`{run.name}`" + " †" * still_rising(run),
+            "Run": f"`{short_name(run, study)}`" + " †" * still_rising(run),
             "Val": f"{np.mean([run.val_scores[task] for task in tasks]):.3f}",
             "Test (95% interval)": interval(test.loc[run.name]),
             "Minus the first": "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})".format(
                 **test.loc[run.name]
             ),
             "Epochs": len(run.history) or "",
-            "Minutes": f"{run.seconds / 60:.0f}",
+            "Minutes": f"{run.seconds / 60:.1f}",
         }
         for run in runs
     ]
@@ -108,10 +108,10 @@ def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
 
 
 def short_name(run: nb.Run, study: nb.Study) -> str:
-    """Without the tasks, which the title gives, or the rate that goes with another encoder."""
+    """Without what the table says elsewhere, or the rate that goes with another encoder."""
     if run.encoder not in ("", study.encoder):
         return f"{run.model}, {run.encoder}"
-    return re.sub(r"(, )?(tasks|members)=[^,)]*(, )?", "", run.name).replace(" ()", "")
+    return re.sub(r"(tasks|members|epochs)=[^,)]*(, )?", "", run.name).replace(", )", ")").replace(" ()", "")
 
 
 def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None:
