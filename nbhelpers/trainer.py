@@ -82,7 +82,9 @@ class Job:
                 )
                 if self.scratch:
                     (draft / "scratch").touch()
-        cut = f"; {count:,} documents were not read in full" if (count := (fitted.read < 1).sum()) else ""
+        count = (fitted.read < 1).sum()
+        documents = "1 document was" if count == 1 else f"{count:,} documents were"
+        cut = f"; {documents} not read in full" if count else ""
         spent = " of its members' training" if isinstance(self.request.settings, EnsembleSettings) else ""
         log(f"{name}: val score {Run(target).val_score:.3f} after {seconds:,.0f} s{spent}{cut}")
 
