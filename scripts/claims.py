@@ -1,5 +1,6 @@
 """The papers' claims as differences on test, each with a 95% interval and a verdict by one rule."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,11 @@ Interval = tuple[float, float, float]
 Row = tuple[str, str, str]  # what was compared, the difference, the verdict
 
 
+def short_name(run: nb.Run) -> str:
+    """Without what the page says elsewhere."""
+    return re.sub(r"(tasks|members|epochs)=[^,)]*(, )?", "", run.name).replace(", )", ")").replace(" ()", "")
+
+
 def verdict(low: float, high: float, floor: float = 0.0) -> str:
     """The claim is that the difference is above zero or, for "as good as", above a `floor` below zero."""
     return "held" if low > floor else "did not hold" if high < 0 else UNKNOWN
@@ -33,7 +39,7 @@ def gap(first: nb.Run | None, second: nb.Run | None, tasks: list[str], floor: fl
         return "not run", "", UNKNOWN
     found = nb.mean_scores([first], reference=second, tasks=tasks).iloc[0]
     interval = found["difference"], found["difference_low"], found["difference_high"]
-    return row(f"`{first.name}` − `{second.name}`", interval, floor)
+    return row(f"`{short_name(first)}` − `{short_name(second)}`", interval, floor)
 
 
 def best(study: nb.Study, models: list[str], tasks: list[str]) -> nb.Run | None:

@@ -55,7 +55,7 @@ def overview(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
     test = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
     rows = [
         {
-            "Run": f"`{short_name(run, study)}`" + " †" * still_rising(run),
+            "Run": f"`{claims.short_name(run)}`" + " †" * still_rising(run),
             "Val": f"{np.mean([run.val_scores[task] for task in tasks]):.3f}",
             "Test (95% interval)": interval(test.loc[run.name]),
             "Minus the first": "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})".format(
@@ -99,19 +99,12 @@ def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
             ax.plot(
                 scores.loc[run.name, "value"], place, plots.marker(run.model), color=plots.colour(run.model)
             )
-        names = [short_name(run, study) + " †" * still_rising(run) for run in runs]
+        names = [claims.short_name(run) + " †" * still_rising(run) for run in runs]
         ax.set_yticks(range(len(runs)), names)
         ax.set(title=title, ylim=(len(runs) - 0.4, -0.6), xlabel="on test, with 95% intervals")
     picture.supxlabel("BERT-tiny unless named. In order of val score. † Val was still rising.", fontsize=9)
     picture.savefig(path, dpi=130)
     plt.close(picture)
-
-
-def short_name(run: nb.Run, study: nb.Study) -> str:
-    """Without what the table says elsewhere, or the rate that goes with another encoder."""
-    if run.encoder not in ("", study.encoder):
-        return f"{run.model}, {run.encoder}"
-    return re.sub(r"(tasks|members|epochs)=[^,)]*(, )?", "", run.name).replace(", )", ")").replace(" ()", "")
 
 
 def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None:
