@@ -77,14 +77,15 @@ def by_task(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
     grid = grid.loc[[getattr(entry, "name", entry) for entry in entries], list(study.tasks)]
     sizes = scores.groupby("task")["n"].max().map(str)
     grid = pd.concat([sizes.to_frame("test reports").T[grid.columns], grid.map("{:.3f}".format)])
-    return grid.rename(lambda name: name if name == "test reports" else f"`{name}`").reset_index(names="Run")
+    names = {run.name: f"`{claims.short_name(run)}`" for run in study.runs} | {"majority": "`majority`"}
+    return grid.rename(names).reset_index(names="Run")
 
 
 def stage_auc(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    scores = study.scores(ranked(study, tasks)[:4], tasks="t_stage", metrics="roc_auc")
-    return pd.DataFrame(
-        {"Run": scores["run"].map("`{}`".format), "T-stage ROC-AUC": scores.apply(interval, axis=1)}
-    )
+    runs = ranked(study, tasks)[:4]
+    scores = study.scores(runs, tasks="t_stage", metrics="roc_auc")
+    names = {run.name: f"`{claims.short_name(run)}`" for run in runs}
+    return pd.DataFrame({"Run": scores["run"].map(names), "T-stage ROC-AUC": scores.apply(interval, axis=1)})
 
 
 def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
