@@ -1,12 +1,12 @@
 """The papers' claims as differences on test, each with a 95% interval and a verdict by one rule."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+from tables import ranked, short_name
 
 import nbhelpers as nb
 
@@ -18,11 +18,6 @@ UNKNOWN = "cannot be told"
 
 Interval = tuple[float, float, float]
 Row = tuple[str, str, str]  # what was compared, the difference, the verdict
-
-
-def short_name(run: nb.Run) -> str:
-    """Without what the page says elsewhere."""
-    return re.sub(r"(tasks|members|epochs)=[^,)]*(, )?", "", run.name).replace(", )", ")").replace(" ()", "")
 
 
 def verdict(low: float, high: float, floor: float = 0.0) -> str:
@@ -44,12 +39,12 @@ def gap(first: nb.Run | None, second: nb.Run | None, tasks: list[str], floor: fl
 
 def best(study: nb.Study, models: list[str], tasks: list[str]) -> nb.Run | None:
     """The best on val. BERT runs with another encoder are left out, so that only strategies differ."""
-    runs = [run for run in study.runs if run.model in models and run.encoder in ("", study.encoder)]
-    return max(runs, key=lambda run: np.mean([run.val_scores[task] for task in tasks]), default=None)
+    runs = (run for run in ranked(study, tasks) if run.encoder in ("", study.encoder))
+    return next((run for run in runs if run.model in models), None)
 
 
 def finished(study: nb.Study, model: str, **settings: Any) -> nb.Run | None:
-    """A scratch run of notebook 11, without training it."""
+    """An arm of notebook 11, without training it."""
     return study._job(model, **settings).finished()
 
 
@@ -71,7 +66,7 @@ def by_length(study: nb.Study, run: nb.Run | None, tasks: list[str], bucket: str
     right = ((said[tasks] == truth).sum(axis=1) / truth.notna().sum(axis=1)).dropna()
     buckets = nb.length_buckets(study.lengths()).set_axis(study.documents["id"])[right.index]
     middle, outer = right[buckets.isin(["250-511", "512-999"])], right[buckets == bucket]
-    what = f"`{run.name}`: 250-999 pieces (n = {len(middle)}) − {bucket} (n = {len(outer)})"
+    what = f"`{short_name(run)}`: 250-999 pieces (n = {len(middle)}) − {bucket} (n = {len(outer)})"
     if min(len(middle), len(outer)) < 2:
         return what, "", UNKNOWN
     return row(what, mean_gap(middle.to_numpy(), outer.to_numpy(), paired=False))
@@ -102,8 +97,8 @@ def rows(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) 
     yield "Simple models match BERT (Gao)", *gap(pick(*simple), pick(*berts), tasks, -MARGIN)
     yield "… on CodiEsp", *gap(best(multi, simple, codes), best(multi, berts, codes), codes, -MARGIN)
     yield "Whole documents beat the first 510 pieces (Gao)", *gap(pick(*WHOLE), pick("bert-first"), tasks)
-    yield "… for the CNN", *gap(pick("cnn"), arm("cnn"), tasks)
-    yield "… for HiSAN", *gap(pick("hisan"), arm("hisan"), tasks)
+    yield "… for the CNN", *gap(finished(single, "cnn"), arm("cnn"), tasks)
+    yield "… for HiSAN", *gap(finished(single, "hisan"), arm("hisan"), tasks)
     pooled, target = pick("bert-max-pool"), pick("bert-target-attention")
     yield "Max pooling beats target attention (Gao)", *gap(pooled, target, tasks)
     rival = best(multi, [model for model in berts if model != label], codes)

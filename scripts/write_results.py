@@ -9,8 +9,8 @@ from pathlib import Path
 
 import claims
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
+import tables
 
 import nbhelpers as nb
 from nbhelpers import plots
@@ -35,72 +35,19 @@ def fill(page: Path, blocks: dict[str, pd.DataFrame]) -> None:
     page.write_text(text, encoding="utf-8")
 
 
-def interval(row: pd.Series) -> str:
-    return f"{row['value']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
-
-
-def ranked(study: nb.Study, tasks: list[str]) -> list[nb.Run]:
-    """The best on val first."""
-    runs = [run for run in study.runs if set(tasks) <= set(run.tasks)]
-    return sorted(runs, key=lambda run: -np.mean([run.val_scores[task] for task in tasks]))
-
-
-def still_rising(run: nb.Run) -> bool:
-    curves = run.history.groupby("part")["val_score"]
-    return any(curve.argmax() == len(curve) - 1 for _, curve in curves)
-
-
-def overview(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    runs = ranked(study, tasks)
-    test = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
-    rows = [
-        {
-            "Run": f"`{claims.short_name(run)}`" + " †" * still_rising(run),
-            "Val": f"{np.mean([run.val_scores[task] for task in tasks]):.3f}",
-            "Test (95% interval)": interval(test.loc[run.name]),
-            "Minus the first": "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})".format(
-                **test.loc[run.name]
-            ),
-            "Epochs": len(run.history) or "",
-            "Minutes": f"{run.seconds / 60:.1f}",
-        }
-        for run in runs
-    ]
-    rows[0]["Minus the first"] = ""
-    return pd.DataFrame(rows)
-
-
-def by_task(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    entries = [*ranked(study, tasks), "majority"]
-    scores = study.scores(entries, metrics="headline")
-    grid = scores.pivot(index="run", columns="task", values="value")
-    grid = grid.loc[[getattr(entry, "name", entry) for entry in entries], list(study.tasks)]
-    sizes = scores.groupby("task")["n"].max().map(str)
-    grid = pd.concat([sizes.to_frame("test reports").T[grid.columns], grid.map("{:.3f}".format)])
-    names = {run.name: f"`{claims.short_name(run)}`" for run in study.runs} | {"majority": "`majority`"}
-    return grid.rename(names).reset_index(names="Run")
-
-
-def stage_auc(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    runs = ranked(study, tasks)[:4]
-    scores = study.scores(runs, tasks="t_stage", metrics="roc_auc")
-    names = {run.name: f"`{claims.short_name(run)}`" for run in runs}
-    return pd.DataFrame({"Run": scores["run"].map(names), "T-stage ROC-AUC": scores.apply(interval, axis=1)})
-
-
 def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
     plots.style()
-    most = max(len(ranked(*each)) for each in panels.values())
+    most = max(len(tables.ranked(*each)) for each in panels.values())
     picture, axes = plt.subplots(1, len(panels), figsize=(10, 1.1 + 0.21 * most))
     for ax, (title, (study, tasks)) in zip(axes, panels.items(), strict=True):
-        runs = ranked(study, tasks)
+        runs = tables.ranked(study, tasks)
         scores = nb.mean_scores(runs, reference=runs[0], tasks=tasks)
         for place, run in enumerate(runs):
             ax.plot(scores.loc[run.name, ["low", "high"]], [place, place], color=plots.colour(run.model))
             ax.plot(
                 scores.loc[run.name, "value"], place, plots.marker(run.model), color=plots.colour(run.model)
             )
-        names = [claims.short_name(run) + " †" * still_rising(run) for run in runs]
+        names = [tables.label(study, run) + tables.mark(run) for run in runs]
         ax.set_yticks(range(len(runs)), names)
         ax.set(title=title, ylim=(len(runs) - 0.4, -0.6), xlabel="on test, with 95% intervals")
     picture.supxlabel("BERT-tiny unless named. In order of val score. † Val was still rising.", fontsize=9)
@@ -111,13 +58,20 @@ def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
 def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None:
     tcga, codiesp = nb.Study.open(tcga_dir), nb.Study.open(codiesp_dir)
     tasks, codes = [task for task in tcga.tasks if task != LEFT_OUT], ["category"]
-    means, fields = overview(tcga, tasks), by_task(tcga, tasks)
+    means, fields = tables.overview(tcga, tasks), tables.by_task(tcga, tasks)
     short = fields[["Run", *README_TASKS]][1:].reset_index(drop=True)
     short["Run"] = means["Run"].reindex(short.index).fillna(short["Run"])
     short[f"Mean of {len(tasks)} fields (95% interval)"] = means["Test (95% interval)"]
     fill(Path("README.md"), {"tcga": short.fillna("")})
-    blocks = {"tcga": means, "fields": fields, "auc": stage_auc(tcga, tasks)}
-    blocks |= {"codiesp": overview(codiesp, codes), "claims": claims.table(tcga, tasks, codiesp, codes)}
+    blocks = {
+        "tcga": means,
+        "fields": fields,
+        "auc": tables.auc(tcga, tasks, "t_stage"),
+        "variants": tables.variants(tcga, tasks),
+        "seeds": tables.seeds(tcga, tasks),
+        "codiesp": tables.overview(codiesp, codes),
+        "claims": claims.table(tcga, tasks, codiesp, codes),
+    }
     fill(Path("docs/results.md"), blocks)
     panels = {
         f"TCGA subset: mean accuracy of {len(tasks)} fields": (tcga, tasks),
