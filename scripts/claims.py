@@ -18,6 +18,7 @@ UNKNOWN = "cannot be told"
 
 Interval = tuple[float, float, float]
 Row = tuple[str, str, str]  # what was compared, the difference, the verdict
+Claim = tuple[str, str, str, str]  # the claim, and its Row
 
 
 def verdict(low: float, high: float, floor: float = 0.0) -> str:
@@ -44,7 +45,7 @@ def best(study: nb.Study, models: list[str], tasks: list[str]) -> nb.Run | None:
 
 
 def finished(study: nb.Study, model: str, **settings: Any) -> nb.Run | None:
-    """An arm of notebook 11, without training it."""
+    """The run with these settings, if there is one. Trains nothing."""
     return study._job(model, **settings).finished()
 
 
@@ -85,20 +86,15 @@ def dilution(study: nb.Study, runs: list[nb.Run | None], task: str) -> Row:
     return *row(what, mean_gap(*entropies, paired=True))[:2], f"{UNKNOWN}: `{study.encoder}` is too shallow"
 
 
-def rows(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> Iterator[tuple[str, ...]]:
+def of_models(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> Iterator[Claim]:
     def pick(*models: str) -> nb.Run | None:
         return best(single, list(models), tasks)
-
-    def arm(model: str, **changes: Any) -> nb.Run | None:
-        return finished(single, model, first_pieces=510, **changes)
 
     label = "bert-multilabel-attention"
     simple, berts = ["cnn", "cnn-ml", "hisan", "hisan-ml"], [*WHOLE, *ONE_WINDOW]
     yield "Simple models match BERT (Gao)", *gap(pick(*simple), pick(*berts), tasks, -MARGIN)
     yield "… on CodiEsp", *gap(best(multi, simple, codes), best(multi, berts, codes), codes, -MARGIN)
     yield "Whole documents beat the first 510 pieces (Gao)", *gap(pick(*WHOLE), pick("bert-first"), tasks)
-    yield "… for the CNN", *gap(finished(single, "cnn"), arm("cnn"), tasks)
-    yield "… for HiSAN", *gap(finished(single, "hisan"), arm("hisan"), tasks)
     pooled, target = pick("bert-max-pool"), pick("bert-target-attention")
     yield "Max pooling beats target attention (Gao)", *gap(pooled, target, tasks)
     rival = best(multi, [model for model in berts if model != label], codes)
@@ -114,15 +110,20 @@ def rows(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) 
         "BERT's attention is more diluted than HiSAN's (Gao)",
         *dilution(single, [mean, pick("hisan")], tasks[0]),
     )
-    yield "Pieces are harder than words (Gao)", *gap(arm("cnn"), arm("cnn", word_vectors="encoder"), tasks)
-    yield "… for HiSAN", *gap(arm("hisan"), arm("hisan", word_vectors="encoder"), tasks)
     clinical = [run for run in single.runs if run.encoder in ("bluebert", "bio-clinicalbert", "biomedbert")]
     general = {run.model: run for run in single.runs if run.encoder == "bert-base"}
     domain = max(clinical, key=lambda run: run.val_score, default=None)
     yield "A domain encoder helps (Miller)", *gap(domain, domain and general.get(domain.model), tasks)
 
 
-def table(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(
-        rows(single, tasks, multi, codes), columns=["Claim", "Compared", "Difference", "Verdict"]
-    )
+def of_ablations(study: nb.Study, tasks: list[str]) -> Iterator[Claim]:
+    """The arms of notebook 11. Reading the same stretch of a report, they differ only in their tokens."""
+    for model in ("cnn", "hisan"):
+        whole, start = finished(study, model), finished(study, model, first_pieces=510)
+        pieces = finished(study, model, first_pieces=510, word_vectors="encoder")
+        yield "Whole documents beat the first 510 pieces (Gao)", *gap(whole, start, tasks)
+        yield "Pieces are harder than words (Gao)", *gap(start, pieces, tasks)
+
+
+def table(claims: Iterator[Claim]) -> pd.DataFrame:
+    return pd.DataFrame(claims, columns=["Claim", "Compared", "Difference", "Verdict"])

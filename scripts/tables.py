@@ -85,20 +85,20 @@ def auc(study: nb.Study, tasks: list[str], task: str) -> pd.DataFrame:
 
 
 def variants(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    """Every other run with seed 0, scratch ones too, against its model's run with the preset's settings."""
-    runs = [run for run in finished_runs(study.path) if not run.seed]
+    """Every run with seed 0, scratch ones too, under its model's run with the preset's settings."""
+    runs = sorted((run for run in finished_runs(study.path) if not run.seed), key=lambda run: run.name)
     rows = []
-    for plain in (run for run in study.runs if run.name == run.model):
-        others = [run for run in runs if run.model == plain.model and run != plain]
-        for run in sorted(others, key=lambda run: run.name):
+    for plain in (run for run in runs if run.name == run.model):
+        for run in (run for run in runs if run.model == plain.model):
             shared = [task for task in tasks if task in run.tasks]
             test = nb.mean_scores([run], reference=plain, tasks=shared).iloc[0]
+            change = run.name.partition(" (")[2].removesuffix(")")
             rows.append(
                 {
-                    "Model": f"`{run.model}`",
-                    "Change": f"`{run.name.partition(' (')[2].removesuffix(')')}`{mark(run)}",
-                    "Val": f"{val_score(run, shared) - val_score(plain, shared):+.3f}",
-                    "Test (95% interval)": difference(test),
+                    "Run": (f"… `{change}`" if change else f"`{run.model}`") + mark(run),
+                    "Val": f"{val_score(run, shared):.3f}",
+                    "Test": f"{test['value']:.3f}",
+                    "Minus the preset's (95% interval)": "" if run == plain else difference(test),
                     **cost(run),
                 }
             )

@@ -1,10 +1,13 @@
-"""Rewrite the tables and figures of docs/results.md and README.md from two study folders. Trains nothing.
+"""Rewrite the tables and figures of docs/results.md and README.md from study folders. Trains nothing.
 
-Usage, from the checkout: python scripts/write_results.py [TCGA_STUDY CODIESP_STUDY]
+Usage, from the checkout: python scripts/write_results.py [TCGA_STUDY CODIESP_STUDY TRIALS_STUDY]
+
+Each takes hours to make, so the tables of a folder that is not there stay as they are.
 """
 
-import re
+import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import claims
@@ -16,6 +19,7 @@ import nbhelpers as nb
 from nbhelpers import plots
 
 LEFT_OUT = "behavior"  # nearly every TCGA tumour is malignant, so it would only lift every mean
+RESULTS = Path("docs/results.md")
 README_TASKS = ["site", "histology", "t_stage"]
 
 
@@ -25,13 +29,11 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def fill(page: Path, blocks: dict[str, pd.DataFrame]) -> None:
-    """Replace what stands between each `<!-- name -->` and `<!-- end -->`."""
-    text = re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- end -->",
-        lambda block: f"<!-- {block[1]} -->\n{markdown(blocks[block[1]])}\n<!-- end -->",
-        page.read_text(encoding="utf-8"),
-        flags=re.DOTALL,
-    )
+    """Replace what stands between `<!-- name -->` and `<!-- end -->`, for each name."""
+    text = page.read_text(encoding="utf-8")
+    for name, table in blocks.items():
+        before, opening, rest = text.partition(f"<!-- {name} -->\n")
+        text = before + opening + markdown(table) + "\n" + rest[rest.index("<!-- end -->") :]
     page.write_text(text, encoding="utf-8")
 
 
@@ -55,9 +57,12 @@ def figure(panels: dict[str, tuple[nb.Study, list[str]]], path: Path) -> None:
     plt.close(picture)
 
 
-def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None:
-    tcga, codiesp = nb.Study.open(tcga_dir), nb.Study.open(codiesp_dir)
-    tasks, codes = [task for task in tcga.tasks if task != LEFT_OUT], ["category"]
+def scored(tcga: nb.Study) -> list[str]:
+    return [task for task in tcga.tasks if task != LEFT_OUT]
+
+
+def write_comparison(tcga: nb.Study, codiesp: nb.Study) -> None:
+    tasks, codes = scored(tcga), ["category"]
     means, fields = tables.overview(tcga, tasks), tables.by_task(tcga, tasks)
     short = fields[["Run", *README_TASKS]][1:].reset_index(drop=True)
     short["Run"] = means["Run"].reindex(short.index).fillna(short["Run"])
@@ -67,17 +72,41 @@ def main(tcga_dir: str = "runs/tcga", codiesp_dir: str = "runs/codiesp") -> None
         "tcga": means,
         "fields": fields,
         "auc": tables.auc(tcga, tasks, "t_stage"),
-        "variants": tables.variants(tcga, tasks),
-        "seeds": tables.seeds(tcga, tasks),
         "codiesp": tables.overview(codiesp, codes),
-        "claims": claims.table(tcga, tasks, codiesp, codes),
+        "claims": claims.table(claims.of_models(tcga, tasks, codiesp, codes)),
     }
-    fill(Path("docs/results.md"), blocks)
+    fill(RESULTS, blocks)
     panels = {
         f"TCGA subset: mean accuracy of {len(tasks)} fields": (tcga, tasks),
         "CodiEsp: micro-F1 of ICD-10 categories": (codiesp, codes),
     }
     figure(panels, Path("docs/images/results.png"))
+
+
+def write_trials(trials: nb.Study) -> None:
+    tasks = scored(trials)
+    blocks = {
+        "variants": tables.variants(trials, tasks),
+        "seeds": tables.seeds(trials, tasks),
+        "ablations": claims.table(claims.of_ablations(trials, tasks)),
+    }
+    fill(RESULTS, blocks)
+
+
+def main(tcga: str = "runs/tcga", codiesp: str = "runs/codiesp", trials: str = "runs/trials") -> None:
+    parts: list[tuple[Callable[..., None], list[str]]] = [
+        (write_comparison, [tcga, codiesp]),
+        (write_trials, [trials]),
+    ]
+    if not any(all(map(os.path.isdir, folders)) for _, folders in parts):
+        raise nb.InputError(f"There is no study to write from. {RESULTS} has the commands that make them.")
+    for write, folders in parts:
+        there = all(map(os.path.isdir, folders))
+        if there:
+            write(*map(nb.Study.open, folders))
+        print(
+            f"The tables of {' and '.join(folders)}: {'written' if there else 'left, as a folder is missing'}"
+        )
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """The scripts behind docs/results.md choose their runs by val, and judge every claim by one rule."""
 
 import importlib
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+
+import nbhelpers as nb
 
 TASKS = ["side", "site"]
 
@@ -35,10 +38,12 @@ def test_a_model_is_ranked_by_its_best_run_with_the_first_seed(script, study):
 
 
 def test_a_variant_is_set_against_the_plain_run_on_the_tasks_it_has(script, study):
-    table = script("tables").variants(study, TASKS).set_index("Change")
-    assert list(table.index) == ["`max_terms=1`", "`tasks=side`"]
-    assert float(table.loc["`max_terms=1`", "Val"]) < 0
-    assert table.loc["`tasks=side`", "Test (95% interval)"] == "+0.000 (+0.000 to +0.000)"
+    table = script("tables").variants(study, TASKS).set_index("Run")
+    gaps = table["Minus the preset's (95% interval)"]
+    assert list(table.index) == ["`keywords`", "… `max_terms=1`", "… `tasks=side`"]
+    assert float(table.loc["… `max_terms=1`", "Val"]) < float(table.loc["`keywords`", "Val"])
+    assert gaps["… `max_terms=1`"].startswith("-")
+    assert gaps["… `tasks=side`"] == "+0.000 (+0.000 to +0.000)"
 
 
 def test_seeds_are_pooled_only_for_the_same_settings(script, study):
@@ -70,8 +75,25 @@ def test_a_verdict_needs_the_whole_interval(script, low, high, floor, verdict):
     assert script("claims").verdict(low, high, floor) == verdict
 
 
-def test_only_the_marked_blocks_of_a_page_are_rewritten(script, tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("Before\n<!-- a -->\nold\n<!-- end -->\nAfter\n")
+def test_only_the_named_blocks_of_a_page_are_rewritten(script, tmp_path):
+    page, other = tmp_path / "page.md", "<!-- b -->\nkept\n<!-- end -->\n"
+    page.write_text(f"{other}<!-- a -->\nold\n<!-- end -->\nAfter\n")
     script("write_results").fill(page, {"a": pd.DataFrame({"Run": [r"x\1"]})})
-    assert page.read_text() == "Before\n<!-- a -->\n| Run |\n| --- |\n| x\\1 |\n<!-- end -->\nAfter\n"
+    assert page.read_text() == f"{other}<!-- a -->\n| Run |\n| --- |\n| x\\1 |\n<!-- end -->\nAfter\n"
+
+
+def test_the_tables_of_a_missing_study_stay(script, study, tmp_path, monkeypatch):
+    published = (Path(__file__).parents[1] / "docs" / "results.md").read_text(encoding="utf-8")
+    page = tmp_path / "docs" / "results.md"
+    page.parent.mkdir()
+    page.write_text(published, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(nb.InputError, match="no study to write from"):
+        script("write_results").main()
+    script("write_results").main(trials=str(study.path))
+
+    old, new = (
+        dict(re.findall(r"<!-- (\w+) -->(.*?)<!-- end", text, re.S))
+        for text in (published, page.read_text("utf-8"))
+    )
+    assert {name for name in old if old[name] != new[name]} == {"variants", "seeds", "ablations"}
