@@ -93,15 +93,17 @@ def baseline(study: Study, runs: Sequence[Run], model: str) -> Run | str:
 
 
 def findings(comparison: pd.DataFrame) -> None:
-    """Display the result of `study.compare()` in words: a line for each task, metric and reference."""
+    """Display the result of `study.compare()` in words: an item for each task, metric and reference."""
     lines = []
     for _, rows in verdicts(comparison).groupby(["task", "metric", "reference"], sort=False):
         first = rows.iloc[0]
         against = "the majority baseline" if first["reference"] == "majority" else quote(first["reference"])
-        clauses = "; ".join(map(_clause, rows.to_dict("records")))
-        lines.append(f"- {quote(first['task'])}, {first['metric']} against {against}: {clauses}.")
-    corpus = f" on {quote(comparison.attrs['corpus'])}" if comparison.attrs.get("corpus") else ""
-    opening = f"Differences{corpus}, with 95% intervals:\n"
+        lead = "\n  - " if len(rows) > 1 else " "
+        clauses = "".join(f"{lead}{_clause(row)}." for row in rows.to_dict("records"))
+        lines.append(f"- {quote(first['task'])}, {first['metric']} against {against}:{clauses}")
+    about = comparison.attrs
+    where = f" on the {about['split']} split of {quote(about['corpus'])}" if "split" in about else ""
+    opening = f"Differences{where}, with 95% intervals:\n"
     say("\n".join([opening, *lines]) if lines else "There is nothing to compare.")
 
 

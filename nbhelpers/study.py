@@ -169,7 +169,8 @@ class Study:
         ids: Any = None,
     ) -> pd.DataFrame:
         """Each metric with its 95% bootstrap interval. "majority" may stand among the runs."""
-        return self._titled(self._sample(split, tasks, ids).scores(self._entries(runs), _listed(metrics)))
+        table = self._sample(split, tasks, ids).scores(self._entries(runs), _listed(metrics))
+        return self._titled(table, split)
 
     def compare(
         self,
@@ -183,9 +184,8 @@ class Study:
     ) -> pd.DataFrame:
         """Each run minus the reference, on the same resamples. The default is each task's best on val."""
         against = None if reference is None else self._entries(reference)[0]
-        return self._titled(
-            self._sample(split, tasks, ids).compare(self._entries(runs), against, _listed(metrics))
-        )
+        table = self._sample(split, tasks, ids).compare(self._entries(runs), against, _listed(metrics))
+        return self._titled(table, split)
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
         """How many labels each macro average runs over, and how many the train split never held."""
@@ -245,8 +245,9 @@ class Study:
             entries.append(run if isinstance(run, Run) else known[run])
         return list(dict.fromkeys(entries))
 
-    def _titled(self, table: pd.DataFrame) -> pd.DataFrame:
-        table.attrs["corpus"] = self.corpus  # plots put it in their titles, so synthetic figures say so
+    def _titled(self, table: pd.DataFrame, split: str) -> pd.DataFrame:
+        # For titles and sentences: synthetic figures say so, and val is not taken for test.
+        table.attrs.update(corpus=self.corpus, split=split)
         return table
 
 

@@ -104,7 +104,7 @@ def test_source_is_one_fence_that_its_code_cannot_close(monkeypatch):
 def findings_of(rows, monkeypatch):
     columns = ["run", "reference", "task", "metric", "difference", "low", "high", "p_adjusted"]
     comparison = pd.DataFrame(rows, columns=columns)
-    comparison.attrs["corpus"] = "synthetic reports"
+    comparison.attrs.update(corpus="synthetic reports", split="val")
     shown = []
     monkeypatch.setattr(chapter, "say", shown.append)
     chapter.findings(comparison)
@@ -119,18 +119,30 @@ def test_findings_put_each_verdict_into_words(monkeypatch):
         ("a", "majority", "codes", "micro_f1", 0.0, -0.01, 0.01, 1.0),
         ("b", "majority", "codes", "micro_f1", 0.1, 0.01, 0.2, 0.07),
         ("a", "r", "grade", "accuracy", nan, nan, nan, nan),
-        ("b", "r", "grade", "accuracy", 1.0, nan, nan, nan),
+        ("b", "r", "side", "accuracy", 1.0, nan, nan, nan),
     ]
     assert findings_of(rows, monkeypatch) == [
-        "Differences on `synthetic reports`, with 95% intervals:",
+        "Differences on the val split of `synthetic reports`, with 95% intervals:",
         "",
-        "- `<site>`, accuracy against `r`: `a` is **better** (+0.100, +0.050 to +0.150); "
-        "`b` is **worse** (-0.100, -0.150 to -0.050).",
-        "- `codes`, micro_f1 against the majority baseline: `a` is as good (+0.000, -0.010 to +0.010); "
-        "`b` cannot be told apart (+0.100, +0.010 to +0.200; clear of zero, but the adjusted p is too high).",
-        "- `grade`, accuracy against `r`: `a` has no score; `b` cannot be told apart (+1.000, no interval).",
+        "- `<site>`, accuracy against `r`:",
+        "  - `a` is **better** (+0.100, +0.050 to +0.150).",
+        "  - `b` is **worse** (-0.100, -0.150 to -0.050).",
+        "- `codes`, micro_f1 against the majority baseline:",
+        "  - `a` is as good (+0.000, -0.010 to +0.010).",
+        "  - `b` cannot be told apart (+0.100, +0.010 to +0.200; "
+        "clear of zero, but the adjusted p is too high).",
+        "- `grade`, accuracy against `r`: `a` has no score.",
+        "- `side`, accuracy against `r`: `b` cannot be told apart (+1.000, no interval).",
     ]
     assert findings_of([], monkeypatch) == ["There is nothing to compare."]
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_findings_name_the_split_that_was_compared(split, make_study, tmp_path, monkeypatch):
+    study, shown = make_study(tmp_path / "study"), []
+    monkeypatch.setattr(chapter, "say", shown.append)
+    chapter.findings(study.compare([study.train("keywords")], split, reference="majority"))
+    assert shown[0].startswith(f"Differences on the {split} split of `{study.corpus}`")
 
 
 def test_the_baseline_is_the_closest_run_that_covers_the_tasks():
