@@ -1,6 +1,7 @@
 """The tables of docs/results.md, from a study's finished runs."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -84,25 +85,43 @@ def auc(study: nb.Study, tasks: list[str], task: str) -> pd.DataFrame:
     return pd.DataFrame({"Run": scores["run"].map(names), "ROC-AUC": scores.apply(interval, axis=1)})
 
 
+def against(first: nb.Run, others: list[nb.Run], tasks: list[str]) -> Iterator[dict[str, object]]:
+    """A row for `first`, and under it a row for each other run, named by what it changes."""
+    for run in [first, *others]:
+        shared = [task for task in tasks if task in run.tasks]
+        test = nb.mean_scores([run], reference=first, tasks=shared).iloc[0]
+        name = f"`{run.name}`" if run == first else f"… `{run.name.partition(' (')[2].removesuffix(')')}`"
+        yield {
+            "Run": name + mark(run),
+            "Val": f"{val_score(run, shared):.3f}",
+            "Test": f"{test['value']:.3f}",
+            "Change on test (95% interval)": "" if run == first else difference(test),
+            **cost(run),
+        }
+
+
 def variants(study: nb.Study, tasks: list[str]) -> pd.DataFrame:
-    """Every run with seed 0, scratch ones too, under its model's run with the preset's settings."""
+    """Every run with seed 0, scratch ones too, under the run that it varies.
+
+    That is its model's plain run. For another encoder, it is the study's encoder trained as long.
+    """
+
+    def varies(run: nb.Run, first: nb.Run) -> bool:
+        if run.encoder in ("", study.encoder):
+            return first.name == run.model
+        epochs = run.settings["epochs"]
+        alike = first.name in (run.model, f"{run.model} (epochs={epochs})")
+        return alike and first.settings["epochs"] == epochs
+
     runs = sorted((run for run in finished_runs(study.path) if not run.seed), key=lambda run: run.name)
-    rows = []
-    for plain in (run for run in runs if run.name == run.model):
-        for run in (run for run in runs if run.model == plain.model):
-            shared = [task for task in tasks if task in run.tasks]
-            test = nb.mean_scores([run], reference=plain, tasks=shared).iloc[0]
-            change = run.name.partition(" (")[2].removesuffix(")")
-            rows.append(
-                {
-                    "Run": (f"… `{change}`" if change else f"`{run.model}`") + mark(run),
-                    "Val": f"{val_score(run, shared):.3f}",
-                    "Test": f"{test['value']:.3f}",
-                    "Minus the preset's (95% interval)": "" if run == plain else difference(test),
-                    **cost(run),
-                }
-            )
-    return pd.DataFrame(rows)
+    groups = [(first, [run for run in runs if run != first and varies(run, first)]) for first in runs]
+    groups = [(first, others) for first, others in groups if others]
+    firsts = [first for first, _ in groups]
+    return pd.DataFrame(
+        row
+        for first, others in groups
+        for row in against(first, [r for r in others if r not in firsts], tasks)
+    )
 
 
 def seeds(study: nb.Study, tasks: list[str]) -> pd.DataFrame:

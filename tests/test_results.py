@@ -39,11 +39,27 @@ def test_a_model_is_ranked_by_its_best_run_with_the_first_seed(script, study):
 
 def test_a_variant_is_set_against_the_plain_run_on_the_tasks_it_has(script, study):
     table = script("tables").variants(study, TASKS).set_index("Run")
-    gaps = table["Minus the preset's (95% interval)"]
+    gaps = table["Change on test (95% interval)"]
     assert list(table.index) == ["`keywords`", "… `max_terms=1`", "… `tasks=side`"]
     assert float(table.loc["… `max_terms=1`", "Val"]) < float(table.loc["`keywords`", "Val"])
     assert gaps["… `max_terms=1`"].startswith("-")
     assert gaps["… `tasks=side`"] == "+0.000 (+0.000 to +0.000)"
+
+
+def test_another_encoder_is_set_against_the_study_s_own_trained_as_long(script, monkeypatch):
+    def run(name, encoder, epochs):
+        return SimpleNamespace(
+            name=name, model="bert-first", encoder=encoder, seed=0, settings={"epochs": epochs}
+        )
+
+    plain, brief = run("bert-first", "tiny", 10), run("bert-first (epochs=2)", "tiny", 2)
+    large = run("bert-first (encoder=large, epochs=2)", "large", 2)
+    slow = run("bert-first (learning_rate=0.1)", "tiny", 10)
+    tables = script("tables")
+    monkeypatch.setattr(tables, "finished_runs", lambda path: [large, slow, brief, plain])
+    monkeypatch.setattr(tables, "against", lambda first, others, tasks: [{"first": first, "others": others}])
+    found = tables.variants(SimpleNamespace(path=None, encoder="tiny"), TASKS)
+    assert found.to_numpy().tolist() == [[plain, [slow]], [brief, [large]]]
 
 
 def test_seeds_are_pooled_only_for_the_same_settings(script, study):
