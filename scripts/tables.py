@@ -96,7 +96,7 @@ def against(first: nb.Run, others: list[nb.Run], tasks: list[str]) -> Iterator[d
             "Val": f"{val_score(run, shared):.3f}",
             "Test": f"{test['value']:.3f}",
             "Change on test (95% interval)": "" if run == first else difference(test),
-            **cost(run),
+            "Epochs": cost(run)["Epochs"],
         }
 
 
