@@ -47,7 +47,7 @@ class FrescoBody(nn.Module):
         return vectors[:, None], torch.ones(len(ids), 1, dtype=torch.bool)
 
 
-def main(study_dir: str = "runs/trials") -> None:
+def main(study_dir: str = "runs/search") -> None:
     study = nb.Study.open(study_dir)
     ours = study.train("hisan")
     with tempfile.TemporaryDirectory() as folder:

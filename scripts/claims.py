@@ -1,6 +1,6 @@
 """The papers' claims as differences on test, each with a 95% interval and a verdict by one rule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ MARGIN = 0.02
 EXPLAINED = 100
 WHOLE = ["bert-max-pool", "bert-mean-pool", "bert-target-attention", "bert-multilabel-attention"]
 ONE_WINDOW = ["bert-first", "bert-last", "bert-first-last"]
+BERTS = [*WHOLE, *ONE_WINDOW]
+SIMPLE = ["cnn", "cnn-ml", "hisan", "hisan-ml"]
 UNKNOWN = "cannot be told"
 
 Interval = tuple[float, float, float]
@@ -86,18 +88,25 @@ def dilution(study: nb.Study, runs: list[nb.Run | None], task: str) -> Row:
     return *row(what, mean_gap(*entropies, paired=True))[:2], f"{UNKNOWN}: `{study.encoder}` is too shallow"
 
 
+def simple_models(study: nb.Study, tasks: list[str], claim: str = "Simple models match BERT (Gao)") -> Claim:
+    return claim, *gap(best(study, SIMPLE, tasks), best(study, BERTS, tasks), tasks, -MARGIN)
+
+
+def max_pooling(study: nb.Study, tasks: list[str]) -> Claim:
+    pooled, target = (best(study, [model], tasks) for model in ("bert-max-pool", "bert-target-attention"))
+    return "Max pooling beats target attention (Gao)", *gap(pooled, target, tasks)
+
+
 def of_models(single: nb.Study, tasks: list[str], multi: nb.Study, codes: list[str]) -> Iterator[Claim]:
     def pick(*models: str) -> nb.Run | None:
         return best(single, list(models), tasks)
 
     label = "bert-multilabel-attention"
-    simple, berts = ["cnn", "cnn-ml", "hisan", "hisan-ml"], [*WHOLE, *ONE_WINDOW]
-    yield "Simple models match BERT (Gao)", *gap(pick(*simple), pick(*berts), tasks, -MARGIN)
-    yield "… on CodiEsp", *gap(best(multi, simple, codes), best(multi, berts, codes), codes, -MARGIN)
+    yield simple_models(single, tasks)
+    yield simple_models(multi, codes, "… on CodiEsp")
     yield "Whole documents beat the first 510 pieces (Gao)", *gap(pick(*WHOLE), pick("bert-first"), tasks)
-    pooled, target = pick("bert-max-pool"), pick("bert-target-attention")
-    yield "Max pooling beats target attention (Gao)", *gap(pooled, target, tasks)
-    rival = best(multi, [model for model in berts if model != label], codes)
+    yield max_pooling(single, tasks)
+    rival = best(multi, [model for model in BERTS if model != label], codes)
     yield (
         "Label attention is BERT's best for multilabel (Gao)",
         *gap(best(multi, [label], codes), rival, codes),
@@ -125,5 +134,5 @@ def of_ablations(study: nb.Study, tasks: list[str]) -> Iterator[Claim]:
         yield "Pieces are harder than words (Gao)", *gap(start, pieces, tasks)
 
 
-def table(claims: Iterator[Claim]) -> pd.DataFrame:
+def table(claims: Iterable[Claim]) -> pd.DataFrame:
     return pd.DataFrame(claims, columns=["Claim", "Compared", "Difference", "Verdict"])

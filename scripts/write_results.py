@@ -1,6 +1,6 @@
 """Rewrite the tables and figures of docs/results.md and README.md from study folders. Trains nothing.
 
-Usage, from the checkout: python scripts/write_results.py [TCGA_STUDY CODIESP_STUDY TRIALS_STUDY]
+Usage, from the checkout: python scripts/write_results.py [TCGA_STUDY CODIESP_STUDY TRIALS_STUDY SEARCH_STUDY]
 
 Each takes hours to make, so the tables of a folder that is not there stay as they are.
 """
@@ -87,16 +87,32 @@ def write_trials(trials: nb.Study) -> None:
     tasks = scored(trials)
     blocks = {
         "variants": tables.variants(trials, tasks),
-        "seeds": tables.seeds(trials, tasks),
         "ablations": claims.table(claims.of_ablations(trials, tasks)),
     }
     fill(RESULTS, blocks)
 
 
-def main(tcga: str = "runs/tcga", codiesp: str = "runs/codiesp", trials: str = "runs/trials") -> None:
+def write_search(search: nb.Study) -> None:
+    tasks = scored(search)
+    blocks = {
+        "search": tables.variants(search, tasks),
+        "searched": tables.overview(search, tasks),
+        "retested": claims.table([claims.simple_models(search, tasks), claims.max_pooling(search, tasks)]),
+        "seeds": tables.seeds(search, tasks),
+    }
+    fill(RESULTS, blocks)
+
+
+def main(
+    tcga: str = "runs/tcga",
+    codiesp: str = "runs/codiesp",
+    trials: str = "runs/trials",
+    search: str = "runs/search",
+) -> None:
     parts: list[tuple[Callable[..., None], list[str]]] = [
         (write_comparison, [tcga, codiesp]),
         (write_trials, [trials]),
+        (write_search, [search]),
     ]
     if not any(all(map(os.path.isdir, folders)) for _, folders in parts):
         raise nb.InputError(f"There is no study to write from. {RESULTS} has the commands that make them.")

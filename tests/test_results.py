@@ -98,7 +98,11 @@ def test_only_the_named_blocks_of_a_page_are_rewritten(script, tmp_path):
     assert page.read_text() == f"{other}<!-- a -->\n| Run |\n| --- |\n| x\\1 |\n<!-- end -->\nAfter\n"
 
 
-def test_the_tables_of_a_missing_study_stay(script, study, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("folder", "blocks"),
+    [("trials", {"variants", "ablations"}), ("search", {"search", "searched", "retested", "seeds"})],
+)
+def test_the_tables_of_a_missing_study_stay(script, study, tmp_path, monkeypatch, folder, blocks):
     published = (Path(__file__).parents[1] / "docs" / "results.md").read_text(encoding="utf-8")
     page = tmp_path / "docs" / "results.md"
     page.parent.mkdir()
@@ -106,10 +110,10 @@ def test_the_tables_of_a_missing_study_stay(script, study, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     with pytest.raises(nb.InputError, match="no study to write from"):
         script("write_results").main()
-    script("write_results").main(trials=str(study.path))
+    script("write_results").main(**{folder: str(study.path)})
 
     old, new = (
         dict(re.findall(r"<!-- (\w+) -->(.*?)<!-- end", text, re.S))
         for text in (published, page.read_text("utf-8"))
     )
-    assert {name for name in old if old[name] != new[name]} == {"variants", "seeds", "ablations"}
+    assert {name for name in old if old[name] != new[name]} == blocks
