@@ -25,7 +25,7 @@ Claim = tuple[str, str, str, str]  # the claim, and its Row
 
 def verdict(low: float, high: float, floor: float = 0.0) -> str:
     """The claim is that the difference is above zero or, for "as good as", above a `floor` below zero."""
-    return "held" if low > floor else "did not hold" if high < 0 else UNKNOWN
+    return "held" if low > floor else "did not hold" if high < floor else UNKNOWN
 
 
 def row(what: str, interval: Interval, floor: float = 0.0) -> Row:

@@ -84,6 +84,8 @@ def test_a_run_is_marked_if_its_last_epoch_was_its_best(script, curve, mark):
         (-0.03, -0.01, 0, "did not hold"),
         (-0.01, 0.03, -0.02, "held"),
         (-0.03, 0.01, -0.02, "cannot be told"),
+        (-0.037, -0.012, -0.02, "cannot be told"),
+        (-0.05, -0.02, -0.02, "cannot be told"),
         (-0.05, -0.03, -0.02, "did not hold"),
     ],
 )
