@@ -50,7 +50,7 @@ def attribute(
         else:  # a state stands for the n-grams around its word
             weights = torch.stack([_spread(shares, n) for n in WIDTHS]).mean(0)
         weights = weights[: max(sum(map(len, model.reader.windows(len(ids)))), 1)]
-    return logits.cpu().numpy(), weights.double().cpu().numpy()
+    return logits.cpu().numpy(), weights.cpu().double().numpy()  # in this order: MPS has no float64
 
 
 def _against_rivals(rows: Tensor, task: Task, label: int) -> Tensor:
