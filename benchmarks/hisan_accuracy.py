@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import nbhelpers as nb
-from nbhelpers.models.readers import WordBatch
+from nbhelpers.models.neural.readers import WordBatch
 from nbhelpers.settings import HisanSettings
 
 LEFT_OUT = "behavior"  # as in docs/results.md
@@ -55,8 +55,8 @@ def main(study_dir: str = "runs/search") -> None:
         shutil.copytree(study.path, copy, ignore=shutil.ignore_patterns("runs", "work", "notebooks"))
         # Only its predictions are wanted, and our model folder has no layout for its weights.
         with (
-            patch("nbhelpers.models.network._make_body", FrescoBody),
-            patch("nbhelpers.models.network.NeuralModel.save"),
+            patch("nbhelpers.models.neural.network._make_body", FrescoBody),
+            patch("nbhelpers.models.neural.network.NeuralModel.save"),
         ):
             theirs = nb.Study.open(copy).train("hisan")
         ours = nb.Run(shutil.copytree(ours.path, copy / "runs" / "ours"))

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from nbhelpers.models import cpu
+from nbhelpers.models.neural import cpu
 
 Work = Callable[[], Any]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbhelpers.models.encoder import load_encoder
-from nbhelpers.models.network import Network, NeuralModel, make_reader
+from nbhelpers.models.neural.encoder import load_encoder
+from nbhelpers.models.neural.network import Network, NeuralModel, make_reader
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
 from nbhelpers.settings import resolve

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.metrics import precision_recall_fscore_support
 
 import nbhelpers as nb
-from nbhelpers.models import cpu
+from nbhelpers.models.neural import cpu
 from nbhelpers.models.task import Task
 from nbhelpers.models.words import common_words
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
-from nbhelpers.coding import code_file
+from nbhelpers.coding.batch import code_file
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.sources import load_corpus
 from nbhelpers.display.report import Report
 from nbhelpers.errors import InputError
-from nbhelpers.explanation import Explanation
-from nbhelpers.model_folder import load_model
+from nbhelpers.inference.explanation import Explanation
+from nbhelpers.inference.folder import load_model
+from nbhelpers.inference.model import Model
+from nbhelpers.models.neural.rollout import rollout
+from nbhelpers.models.neural.windows import windows
 from nbhelpers.models.pieces import split_into_pieces
-from nbhelpers.models.rollout import rollout
-from nbhelpers.models.windows import windows
-from nbhelpers.overall import mean_scores
-from nbhelpers.predictor import Model
-from nbhelpers.run import Run
-from nbhelpers.study import Study
+from nbhelpers.study.overall import mean_scores
+from nbhelpers.study.run import Run
+from nbhelpers.study.study import Study
 
 if TYPE_CHECKING:
     from nbhelpers import chapter, explorer, layers

@@ -12,13 +12,13 @@ import pandas as pd
 from IPython.display import Markdown, display
 
 from nbhelpers.analysis.bootstrap import verdicts
+from nbhelpers.cli.folders import working_folder
+from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots
 from nbhelpers.errors import unknown
-from nbhelpers.folders import working_folder
-from nbhelpers.parameters import coerce
 from nbhelpers.progress import headless
-from nbhelpers.run import Run
-from nbhelpers.study import Study
+from nbhelpers.study.run import Run
+from nbhelpers.study.study import Study
 
 __all__ = ["baseline", "findings", "quote", "say", "source", "start"]
 

@@ -7,13 +7,13 @@ import ipywidgets as widgets
 from IPython.display import HTML, Markdown, display
 
 from nbhelpers.analysis.buckets import NAMES
-from nbhelpers.comparison import Comparison, side_by_side
-from nbhelpers.display.heatmap import escape
+from nbhelpers.display.comparison import Comparison, side_by_side
 from nbhelpers.errors import InputError
+from nbhelpers.inference.heatmap import escape
 from nbhelpers.models.tokens import LAYERED, methods
 from nbhelpers.progress import headless
-from nbhelpers.run import Run
-from nbhelpers.study import Study
+from nbhelpers.study.run import Run
+from nbhelpers.study.study import Study
 
 __all__ = ["show"]
 

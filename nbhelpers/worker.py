@@ -8,7 +8,7 @@ import sys
 
 from torch import distributed
 
-from nbhelpers.study import Study
+from nbhelpers.study.study import Study
 
 
 def main(study_dir: str, model: str, options: str = "{}") -> None:

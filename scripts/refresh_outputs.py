@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from nbhelpers import folders, jobs
+from nbhelpers.cli import folders, jobs
 from nbhelpers.errors import InputError
 
 

@@ -119,8 +119,8 @@ def build_network(tiny_encoder):
     import torch
 
     from nbhelpers import settings as config
-    from nbhelpers.models.encoder import load_encoder
-    from nbhelpers.models.network import Network, make_reader
+    from nbhelpers.models.neural.encoder import load_encoder
+    from nbhelpers.models.neural.network import Network, make_reader
     from nbhelpers.models.pieces import Pieces
     from nbhelpers.models.task import Task
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from nbhelpers import folders, jobs, runner
-from nbhelpers.cli import main
+from nbhelpers.cli import folders, jobs, main, runner
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,7 +6,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers import explorer
-from nbhelpers.display.heatmap import escape
+from nbhelpers.inference.heatmap import escape
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers import folders, jobs
+from nbhelpers.cli import folders, jobs
 
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
@@ -97,8 +97,8 @@ def import_path(dotted):
 
 
 def test_the_check_of_names_tells_private_from_public():
-    code = "from nbhelpers import chapter as c\nfrom nbhelpers.jobs import plan\nc.say.__name__, c._fence"
-    assert private_names(code) == ["nbhelpers.chapter._fence", "nbhelpers.jobs.plan"]
+    code = "from nbhelpers import chapter as c\nfrom nbhelpers.cli.jobs import plan\nc.say.__name__, c._fence"
+    assert private_names(code) == ["nbhelpers.chapter._fence", "nbhelpers.cli.jobs.plan"]
 
 
 def test_notebooks_are_numbered_without_gaps():

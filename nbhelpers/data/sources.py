@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus
-from nbhelpers.data.reader import Source
-from nbhelpers.data.table import as_names, load_table
+from nbhelpers.data.files.reader import Source
+from nbhelpers.data.files.table import as_names, load_table
 from nbhelpers.errors import InputError, unknown
 
-# A dataset's name -> its module in this package, which holds `load_<name>`.
+# A dataset's name -> its module in datasets/, which holds `load_<name>`.
 DATASETS = {
     "synthetic": "synthetic",
     "tcga": "tcga",
@@ -37,7 +37,7 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
     given = {name: value for name, value in options.items() if value is not None}
     name = source.strip().casefold() if isinstance(source, str) else ""
     if name in DATASETS:
-        loader = getattr(import_module(f"nbhelpers.data.{DATASETS[name]}"), f"load_{name}")
+        loader = getattr(import_module(f"nbhelpers.data.datasets.{DATASETS[name]}"), f"load_{name}")
         if "data_dir" in inspect.signature(loader).parameters:
             given["data_dir"] = Path(given.get("data_dir", f"data/{name}")).expanduser()
         _check_options(loader, given, name)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nbhelpers.models.catalogue import recipe
-from nbhelpers.models.linear import LinearModel, fragments
 from nbhelpers.models.task import Task
-from nbhelpers.models.trees import TreeModel
+from nbhelpers.models.terms.linear import LinearModel, fragments
+from nbhelpers.models.terms.trees import TreeModel
 from nbhelpers.models.words import word_spans, words
 
 if TYPE_CHECKING:
-    from nbhelpers.models.network import NeuralModel
+    from nbhelpers.models.neural.network import NeuralModel
 
 LAYERED = ("self-attention", "product", "rollout")
 
@@ -69,8 +69,8 @@ def neural_tokens(
     model: "NeuralModel", shown: str, task: Task, label: int | None, method: str, layer: int | None
 ) -> tuple[np.ndarray, list[Token]]:
     """-> logits, and tokens. A token that lies in two windows has the weight of both."""
-    from nbhelpers.models.attribution import attribute
-    from nbhelpers.models.readers import PieceReader
+    from nbhelpers.models.neural.attribution import attribute
+    from nbhelpers.models.neural.readers import PieceReader
 
     reader = model.reader
     ids = reader.tokenize([shown])[0]

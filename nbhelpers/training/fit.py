@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nbhelpers.models.profile import Profile
+from nbhelpers.inference.model import Model
+from nbhelpers.inference.profile import Profile
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
-from nbhelpers.predictor import Model
-from nbhelpers.request import Request
 from nbhelpers.settings import LinearSettings, TermSettings
+from nbhelpers.study.request import Request
 from nbhelpers.training.material import Material
 from nbhelpers.training.validation import calibrate, checked, tuned
 

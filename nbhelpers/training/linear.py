@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from nbhelpers.errors import InputError
-from nbhelpers.models.linear import Features, LinearModel, terms
 from nbhelpers.models.task import Task
+from nbhelpers.models.terms.linear import Features, LinearModel, terms
 from nbhelpers.progress import bar
 from nbhelpers.settings import LinearSettings, TermSettings
 from nbhelpers.training.material import Material

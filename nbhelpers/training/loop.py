@@ -11,9 +11,9 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from nbhelpers.models.cpu import HAS_BFLOAT16
-from nbhelpers.models.network import Network, memory_advice, passes, run_network, token_budget
-from nbhelpers.models.readers import Reader, to_device
+from nbhelpers.models.neural.cpu import HAS_BFLOAT16
+from nbhelpers.models.neural.network import Network, memory_advice, passes, run_network, token_budget
+from nbhelpers.models.neural.readers import Reader, to_device
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings, NeuralSettings
 from nbhelpers.training.batches import Examples

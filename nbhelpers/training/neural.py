@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from nbhelpers.errors import InputError
-from nbhelpers.models.network import Network, NeuralModel, make_reader
-from nbhelpers.models.readers import PieceReader, Reader, WordReader
+from nbhelpers.models.neural.network import Network, NeuralModel, make_reader
+from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
 from nbhelpers.models.words import common_words
@@ -98,7 +98,7 @@ def _inputs(
 
 def _encoder(settings: NeuralSettings) -> Any:
     # transformers is slow to import, and word models need none of it.
-    from nbhelpers.models.encoder import load_encoder
+    from nbhelpers.models.neural.encoder import load_encoder
 
     if isinstance(settings, BertSettings):
         return load_encoder(

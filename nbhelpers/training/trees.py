@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from nbhelpers.models.task import Task
-from nbhelpers.models.trees import Forest, TreeModel
+from nbhelpers.models.terms.trees import Forest, TreeModel
 from nbhelpers.progress import bar
 from nbhelpers.settings import TermSettings
 from nbhelpers.training.linear import vocabulary

@@ -3,8 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from nbhelpers.data import synthetic, tcga
 from nbhelpers.data.corpus import Corpus
+from nbhelpers.data.datasets import synthetic, tcga
 from nbhelpers.data.sources import load_corpus
 from nbhelpers.errors import InputError
 

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 import nbhelpers as nb
-from nbhelpers.models.network import Network
+from nbhelpers.models.neural.network import Network
 from nbhelpers.training import loop
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.machine import make_accelerator

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import nbhelpers as nb
-from nbhelpers.models import trees as model_code
+from nbhelpers.models.terms import trees as model_code
 from nbhelpers.training import trees
 
 

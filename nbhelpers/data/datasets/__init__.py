@@ -1,0 +1,1 @@
+"""The named datasets, a module each."""

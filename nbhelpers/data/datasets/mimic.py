@@ -1,0 +1,147 @@
+"""MIMIC-III and MIMIC-IV: a document a hospital stay, labelled with the stay's ICD codes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from nbhelpers.data.corpus import Corpus
+from nbhelpers.data.datasets.mimic_files import read_chunks, read_split, require_table
+from nbhelpers.data.datasets.mimic_labels import Labelling, label_stays, read_codes, read_dictionary
+from nbhelpers.errors import InputError
+
+
+def load_mimic3(
+    *,
+    data_dir: str | Path,
+    split_file: str | Path | None = None,
+    top_codes: int | None = None,
+    min_code_count: int = 1,
+    category_rule: str = "first-three",
+) -> Corpus:
+    """Discharge summaries with the multilabel tasks diagnosis, category, procedure and codes.
+
+    split_file: one of CAML's id lists, or the feather table of Edin et al. 2023. Unlisted stays are dropped.
+    top_codes, min_code_count: keep each task's commonest labels, counted in stays before any split.
+    category_rule: "first-three" characters, as Gao et al. state, or "icd", which keeps four of an E code.
+    """
+    labelling = Labelling(9, category_rule, top_codes, min_code_count)
+    folders = [Path(data_dir).expanduser()]
+    path = require_table("NOTEEVENTS", folders, remedy="Set data_dir to PhysioNet's mimiciii/1.4 folder.")
+    counts: Counter[str] = Counter()
+    return _corpus("mimic3", folders, _mimic3_notes(path, counts), labelling, split_file, counts)
+
+
+def load_mimic4(
+    *,
+    data_dir: str | Path,
+    notes_dir: str | Path | None = None,
+    icd_version: int = 10,
+    split_file: str | Path | None = None,
+    top_codes: int | None = None,
+    min_code_count: int = 1,
+    category_rule: str = "first-three",
+) -> Corpus:
+    """As load_mimic3, for the stays coded in one ICD version.
+
+    notes_dir: the folder of MIMIC-IV-Note, which PhysioNet publishes apart. By default, `data_dir`.
+    """
+    labelling = Labelling(icd_version, category_rule, top_codes, min_code_count)
+    root, notes = Path(data_dir).expanduser(), Path(notes_dir or data_dir).expanduser()
+    path = require_table(
+        "discharge", [notes / "note", notes], remedy="Set notes_dir to PhysioNet's mimic-iv-note/2.2 folder."
+    )
+    return _corpus("mimic4", [root / "hosp", root], _mimic4_notes(path), labelling, split_file, Counter())
+
+
+def _mimic3_notes(path: Path, counts: Counter[str]) -> Iterator[pd.DataFrame]:
+    """Chunks of discharge notes: hadm_id, subject_id, text, addendum, date, number."""
+    needed = ["subject_id", "hadm_id", "category", "text"]
+    for chunk in read_chunks(path, needed, optional=["description", "chartdate", "row_id", "iserror"]):
+        notes = chunk[chunk["category"].str.strip().str.lower() == "discharge summary"]
+        wrong = notes["iserror"] == "1"
+        counts["Notes left out: marked as errors"] += int(wrong.sum())
+        notes = notes[~wrong].rename(columns={"chartdate": "date", "row_id": "number"})
+        yield notes.assign(addendum=notes["description"].str.strip().str.lower() == "addendum")
+
+
+def _mimic4_notes(path: Path) -> Iterator[pd.DataFrame]:
+    """The same columns as _mimic3_notes."""
+    for chunk in read_chunks(
+        path, ["subject_id", "hadm_id", "text"], optional=["note_type", "charttime", "note_seq"]
+    ):
+        notes = chunk.rename(columns={"charttime": "date", "note_seq": "number"})
+        yield notes.assign(addendum=notes["note_type"] == "AD")
+
+
+def _corpus(
+    name: str,
+    folders: list[Path],
+    notes: Iterable[pd.DataFrame],
+    labelling: Labelling,
+    split_file: str | Path | None,
+    counts: Counter[str],
+) -> Corpus:
+    # The small files come first, so that a fault in one is reported before gigabytes of notes are read.
+    listed = read_split(Path(split_file).expanduser()) if split_file else None
+    codes = read_codes(name, folders, labelling.version, counts)
+    dictionary = read_dictionary(name, folders, labelling.version)
+
+    documents = _documents(notes, set(codes["id"].unique()), counts)
+    if documents.empty:
+        raise InputError(
+            f"No discharge summary belongs to a stay with ICD-{labelling.version} codes in {folders[-1]}. "
+            "Use notes and code tables of the same MIMIC. PhysioNet's open demos hold no notes."
+        )
+    codes = codes[codes["id"].isin(documents["id"])]
+    split = None
+    if listed is not None:
+        documents, split = _apply_split(documents, listed, counts)
+
+    # `codes` still has the unlisted stays: published label sets were counted before their splits were made.
+    labels, titles = label_stays(documents["id"], codes, dictionary, labelling, counts)
+    return Corpus(
+        name=name,
+        documents=documents.join(labels),
+        tasks=dict.fromkeys(labels.columns, "multi"),
+        titles=titles,
+        split=split,
+        notes={sentence: count for sentence, count in counts.items() if count},
+    )
+
+
+def _documents(chunks: Iterable[pd.DataFrame], coded: set[str], counts: Counter[str]) -> pd.DataFrame:
+    """id, patient, text for the `coded` stays: reports, then addenda, each in the order of writing."""
+    notes, patients, uncoded = defaultdict(list), {}, set()
+    for chunk in chunks:
+        columns = chunk[["hadm_id", "subject_id", "addendum", "date", "number", "text"]]
+        for stay, patient, addendum, date, number, text in columns.itertuples(index=False):
+            if not (stay and patient and text.strip()):
+                counts["Notes left out: no stay, no patient or no text"] += 1
+            elif stay in coded:
+                patients[stay] = patient
+                notes[stay].append((addendum, date, number.zfill(20), text))  # padded, so 9 sorts before 10
+            else:
+                uncoded.add(stay)
+    counts["Stays left out: a summary, but no code in this ICD version"] = len(uncoded)
+    counts["Stays left out: codes, but no summary"] = len(coded) - len(notes)
+    rows = []
+    for stay in sorted(notes):
+        texts = [text for *_, text in sorted(notes.pop(stay))]  # popped, so that no text is held twice
+        distinct = dict.fromkeys(texts)
+        counts["Notes left out: exact repeats within a stay"] += len(texts) - len(distinct)
+        rows.append((stay, patients[stay], "\n\n".join(distinct)))
+    return pd.DataFrame(rows, columns=["id", "patient", "text"])
+
+
+def _apply_split(
+    documents: pd.DataFrame, listed: pd.Series, counts: Counter[str]
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The listed documents, and the split of each."""
+    kept = documents[documents["id"].isin(listed.index)].reset_index(drop=True)
+    if kept.empty:
+        raise InputError("split_file lists none of these stays. Use the one for this MIMIC and ICD version.")
+    counts["Stays left out: not in the split file"] = len(documents) - len(kept)
+    counts["Stays in the split file that have no summary or no code"] = len(listed) - len(kept)
+    return kept, kept["id"].map(listed).rename("split")

@@ -1,0 +1,117 @@
+"""TCGA pathology reports, labelled from TCGA's clinical tables."""
+
+import csv
+from importlib.resources import files
+from pathlib import Path
+
+import pandas as pd
+
+from nbhelpers.data.corpus import Corpus
+from nbhelpers.data.datasets.download import fetch, open_archive
+from nbhelpers.errors import InputError
+
+REPORTS = "TCGA_Reports.csv.zip"
+REPORTS_URL = (
+    "https://raw.githubusercontent.com/tatonetti-lab/tcga-path-reports/"
+    "4e22e8a68dbcefca211a5c15905082da94bb66a5"
+)
+TABLES_URL = (
+    "https://raw.githubusercontent.com/paulgeeleher/tcgaData/0e687963f59ae88b1dc8f13d7e281e92f92055c6"
+)
+SHA256 = dict(line.split() for line in (files(__package__) / "tcga_sha256.txt").read_text().splitlines())
+
+# These tables give the side as part of the location: "Left Upper Outer Quadrant", "L-Upper".
+SIDE_COLUMNS = {
+    "brca": "anatomic_neoplasm_subdivision",
+    "ov": "anatomic_neoplasm_subdivision",
+    "luad": "anatomic_organ_subdivision",
+    "lusc": "anatomic_organ_subdivision",
+}
+
+
+def load_tcga(*, data_dir: str | Path) -> Corpus:
+    """Reports with nine single-label tasks. Files missing from `data_dir` are downloaded into it."""
+    folder = Path(data_dir).expanduser()
+    for name, sha256 in SHA256.items():
+        fetch(folder / name, url=f"{REPORTS_URL if name == REPORTS else TABLES_URL}/{name}", sha256=sha256)
+
+    reports = _reports(folder / REPORTS)
+    labels = pd.concat(_labels(folder / name) for name in SHA256 if name != REPORTS)
+    documents = reports.join(labels, on="patient", how="inner").sort_values("id", ignore_index=True)
+    dropped = len(reports) - len(documents)
+    return Corpus(
+        name="tcga",
+        documents=documents,
+        tasks=dict.fromkeys(labels.columns, "single"),
+        notes={"Reports left out: the patient is in no clinical table": dropped} if dropped else {},
+    )
+
+
+def _reports(path: Path) -> pd.DataFrame:
+    """id, patient, text."""
+    with open_archive(path) as archive:
+        try:
+            with archive.open("TCGA_Reports.csv") as member:
+                table = pd.read_csv(member, dtype=str, keep_default_na=False)
+            names, texts = table["patient_filename"], table["text"]
+        except KeyError as error:
+            raise InputError(
+                f"{path} must hold TCGA_Reports.csv with the columns patient_filename and text. "
+                "Delete it to download it again."
+            ) from error
+    return pd.DataFrame({"id": names, "patient": names.str[:12], "text": texts})
+
+
+def _labels(path: Path) -> pd.DataFrame:
+    """One cancer type's clinical table as a row a patient and a column a task."""
+    cancer_type = path.stem.rpartition("_")[2]
+    damaged = f"{path} is not a TCGA clinical table with bcr_patient_barcode. Delete it to download it again."
+    try:
+        table = pd.read_csv(
+            path,
+            sep="\t",
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            encoding="latin-1",
+            quoting=csv.QUOTE_NONE,
+        )
+    except (pd.errors.EmptyDataError, pd.errors.ParserError) as error:
+        raise InputError(damaged) from error
+    # Of the three header rows the first two hold names, and which of them has the usual name varies by table.
+    names, rows = table.iloc[:2], table.iloc[3:]
+
+    def column(name: str) -> pd.Series:
+        found = rows.loc[:, (names == name).any()]
+        return found.iloc[:, 0] if found.shape[1] else pd.Series("", index=rows.index, dtype=str)
+
+    def part(name: str, pattern: str) -> pd.Series:
+        """What `pattern` captures. Any other value, such as "[Not Available]" or "TX", is missing."""
+        return column(name).str.extract(pattern, expand=False)
+
+    patients = column("bcr_patient_barcode")
+    if (patients == "").all():
+        raise InputError(damaged)
+    labels = {
+        "cancer_type": cancer_type.upper(),
+        "site": part("icd_o_3_site", r"^(C\d\d)"),
+        "subsite": part("icd_o_3_site", r"^(C\d\d\.\d)"),
+        "histology": part("icd_o_3_histology", r"^(\d{4})/"),
+        "behavior": part("icd_o_3_histology", r"^\d{4}/(\d)"),
+        "laterality": column(SIDE_COLUMNS.get(cancer_type, "laterality")).map(_side).astype("str"),
+        "grade": part("neoplasm_histologic_grade", r"^(G[1-4])$"),
+        "t_stage": part("pathologic_T", r"^(T[1-4])"),
+        "n_stage": part("pathologic_N", r"^(N[0-3])"),
+    }
+    return pd.DataFrame(labels).set_index(patients)
+
+
+def _side(location: str) -> str | None:
+    location = location.casefold()
+    left = "left" in location or location.startswith("l-")
+    right = "right" in location or location.startswith("r-")
+    if location == "bilateral" or (left and right):
+        return "bilateral"
+    if location in ("midline", "isthmus"):
+        return "midline"
+    return "left" if left else "right" if right else None

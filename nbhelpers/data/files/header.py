@@ -1,0 +1,119 @@
+"""Finding the named columns among a table's first rows, and picking them from the rows below."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from nbhelpers.data.files.cells import Unreadable, fold, is_blank, to_cell
+from nbhelpers.errors import InputError
+
+SEARCHED_ROWS = 50
+_LONGEST_NAME = 64
+
+# A row's number and its wanted values as stored, or None for a row with nothing in any column.
+Stored = Iterator[tuple[int, dict[str, Any] | None]]
+
+
+def header_names(row: Sequence[object]) -> list[str]:
+    names = []
+    for value in row:
+        try:
+            names.append(str(to_cell(value)))
+        except Unreadable:
+            names.append("")
+    return names
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read from the table that messages call `name`."""
+
+    name: str
+    required: Sequence[str]
+    optional: Sequence[str]
+
+    def missing(self, names: Iterable[str]) -> list[str]:
+        present = set(map(fold, names))
+        return [column for column in self.required if fold(column) not in present]
+
+    def find(self, rows: Sequence[Sequence[str]]) -> int | None:
+        """The index of the header. A row of group names may repeat some names, so the fullest match wins."""
+        columns = {fold(column) for column in (*self.required, *self.optional)}
+        matches = [index for index, row in enumerate(rows) if not self.missing(row)]
+        if not matches:
+            return None
+        # A match further down is data, or the header of a second export.
+        rivals = [index for index in matches if index <= matches[0] + 2]
+        return max(rivals, key=lambda index: len(columns & set(map(fold, rows[index]))))
+
+    def positions(self, names: Sequence[str]) -> dict[str, int]:
+        """Where each wanted column that the header has stands in it."""
+        if self.missing(names):
+            raise self.not_found([names])
+        folded = [fold(name) for name in names]
+        positions = {}
+        for column in (*self.required, *self.optional):
+            found = [index for index, name in enumerate(folded) if name == fold(column)]
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.name}: columns {found[0] + 1} and {found[1] + 1} are both named {column!r} "
+                    "(case and spaces don't count). Rename or remove one."
+                )
+            if found:
+                positions[column] = found[0]
+        return positions
+
+    def not_found(self, rows: Sequence[Sequence[str]]) -> InputError:
+        """The error for rows without a header. It lists a row only if that row is surely not data."""
+        rows = [names for row in rows if (names := [name for name in row if name])]
+        if not rows:
+            return InputError(f"{self.name} is empty. Export it again.")
+        best = min(rows, key=lambda row: len(self.missing(row)))
+        missing = self.missing(best)
+        message = f"{self.name} has no column {' or '.join(map(repr, missing))}."
+        first_wide = next((row for row in rows if len(row) > 1), rows[0])
+        if best is first_wide and len(missing) < len(self.required) and max(map(len, best)) <= _LONGEST_NAME:
+            message += f" Its columns are: {', '.join(best)}."
+        # A name this close to what the user typed gives nothing away.
+        short = {fold(name): name for name in (*first_wide, *best) if len(name) <= _LONGEST_NAME}
+        if nearest := get_close_matches(fold(missing[0]), short, n=1, cutoff=0.75):
+            message += f" Did you mean {short[nearest[0]]!r}?"
+        return InputError(
+            f"{message} Name columns as the header does; it must be in the first {SEARCHED_ROWS} rows."
+        )
+
+
+def rows_below(
+    header: list[str],
+    above: int,
+    rows: Iterable[Sequence[Any]],
+    wanted: Wanted,
+    notes: Counter[str],
+    *,
+    exact: bool,
+) -> Stored:
+    """The rows under a header that has `above` rows over it. `exact`: each must be as wide as the header."""
+    positions = wanted.positions(header)
+    one_column = sum(map(bool, header)) == 1
+    if above:
+        notes["Rows above the header left out"] += above
+    previous = above + 1
+    for number, row in enumerate(rows, above + 2):
+        if all(map(is_blank, row)):
+            continue
+        # In a list of texts and nothing else, an empty row is an empty text, and keeps the next ones aligned.
+        for empty in range(previous + 1, number):
+            yield empty, dict.fromkeys(positions) if one_column else None
+        previous = number
+        if exact and len(row) != len(header):
+            raise InputError(
+                f"{wanted.name}, row {number}: it has {len(row)} cells where the header has {len(header)}. "
+                "Put double quotes around text that holds a separator or a line break, and remove any footer."
+            )
+        values = {column: row[index] if index < len(row) else None for column, index in positions.items()}
+        if all(fold(str(value)[:200]).lstrip("\ufeff") == fold(column) for column, value in values.items()):
+            notes["Repeats of the header left out"] += 1
+        else:
+            yield number, values

@@ -1,0 +1,1 @@
+"""A trained model in use: its answers, its explanations and its folder."""

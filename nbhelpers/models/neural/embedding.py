@@ -1,0 +1,39 @@
+"""Input vectors for the CNN and HiSAN.
+
+Each source gives a table (rows, m), whose row 0 is zero, and an index (documents, words) into it.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nbhelpers.models.neural.bert import BertBody
+from nbhelpers.models.neural.readers import WindowBatch, WordBatch
+
+
+class WordVectors(nn.Module):
+    """Fine-tuned word vectors. The table holds each distinct word of the batch once."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        super().__init__()
+        self.width = vectors.shape[1]
+        self.table = nn.Embedding.from_pretrained(vectors, freeze=False, padding_idx=0)
+
+    def forward(self, batch: WordBatch) -> tuple[Tensor, Tensor]:
+        return self.table(batch.words), batch.index
+
+
+class FrozenPieces(nn.Module):
+    """The last-layer piece vectors of an encoder that is not trained (Gao's Figure 4)."""
+
+    def __init__(self, body: BertBody) -> None:
+        super().__init__()
+        self.width = body.width
+        self.body = body.requires_grad_(False)
+
+    @torch.no_grad()
+    def forward(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:
+        return F.pad(self.body.encode(batch), (0, 0, 1, 0)), batch.piece_index
+
+
+Embedding = WordVectors | FrozenPieces

@@ -1,0 +1,151 @@
+"""Heads: from a document's states to one task's logits.
+
+Each maps states (documents, positions, d) and a mask of real positions (documents, positions) to logits
+(documents, labels). `shares` gives each position's part in one label's logit, and sums to 1.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nbhelpers.models.neural import cpu
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """Softmax over the last axis, with no weight on padding."""
+    return scores.masked_fill(~mask, -math.inf).softmax(-1)
+
+
+def dense(inputs: int, outputs: int) -> nn.Linear:
+    """A linear layer with Glorot-uniform weights and zero biases."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Head(nn.Module):
+    def __init__(self, labels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(labels))
+
+    def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
+        raise NotImplementedError
+
+
+class _LinearHead(Head):
+    def __init__(self, d: int, labels: int) -> None:
+        super().__init__(labels)
+        self.weight = nn.init.xavier_uniform_(nn.Parameter(torch.empty(labels, d)))
+
+
+class MeanPool(_LinearHead):
+    """Average the window vectors, then classify. With one position it is a plain linear layer."""
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return F.linear(mean, self.weight, self.bias)
+
+    def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
+        return mask / mask.sum(1, keepdim=True)
+
+
+class MaxPool(_LinearHead):
+    """Classify each window, then keep each label's highest logit."""
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        logits = F.linear(states, self.weight, self.bias)
+        return logits.masked_fill(~mask[..., None], -math.inf).max(1).values
+
+    def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
+        winner = (states @ self.weight[label]).masked_fill(~mask, -math.inf).argmax(1)
+        return F.one_hot(winner, mask.shape[1]).float()
+
+
+class TargetAttention(_LinearHead):
+    """Gao's Equation 1: softmax(T K' / sqrt(d)) V, then a linear layer."""
+
+    def __init__(self, d: int, labels: int) -> None:
+        super().__init__(d, labels)
+        self.key, self.value = dense(d, d), dense(d, d)
+        self.target = nn.Parameter(torch.randn(d))
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        # The weights sum to 1, so W^v can be applied once, after the weighted sum.
+        document = self.value((self.shares(states, mask)[:, None] @ states)[:, 0])
+        return F.linear(document, self.weight, self.bias)
+
+    def shares(self, states: Tensor, mask: Tensor, label: int = 0) -> Tensor:
+        # T (E W^k + b^k)' = E (W^k T') + T b^k, so K is never built.
+        scores = states @ (self.target @ self.key.weight) + self.target @ self.key.bias
+        return masked_softmax(scores / math.sqrt(states.shape[-1]), mask)
+
+
+class LabelAttention(Head):
+    """Gao's Equation 2: softmax(M K' / sqrt(d)) V W^c + b^c, with a row of M for each label."""
+
+    def __init__(self, d: int, labels: int, width: int, gain: float = 1.0) -> None:
+        super().__init__(labels)
+        self.key, self.value = dense(d, width), dense(d, width)
+        # All labels share W^c and differ only in where they look, so their queries must start far apart.
+        self.queries = nn.Parameter(gain * torch.randn(labels, width))
+        self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)), gain)
+        self.scale, self.folded = math.sqrt(d), labels * d < width * (d + labels)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        return self.read(F.linear(states, *self.projection()), mask)
+
+    def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
+        return masked_softmax(self.key(states) @ self.queries[label] / self.scale, mask)
+
+    def projection(self) -> tuple[Tensor, Tensor]:
+        """One linear layer that gives each token's V W^c, then its M K' (or its K, where that is cheaper).
+
+        V W^c is one number a token, so the labels x width matrix is never built.
+        """
+        weight: Tensor = self.key.weight
+        bias: Tensor = self.key.bias
+        if self.folded:
+            weight, bias = self.queries @ weight, self.queries @ bias
+        weight = torch.cat([self.output @ self.value.weight, weight / self.scale])
+        return weight, torch.cat([self.output @ self.value.bias, bias / self.scale])
+
+    def read(self, projected: Tensor, mask: Tensor) -> Tensor:
+        votes, keys = projected.split([1, projected.shape[-1] - 1], -1)
+        scores = keys if self.folded else F.linear(keys, self.queries)
+        return (masked_softmax(scores.mT, mask[:, None]) * votes.mT).sum(-1) + self.bias
+
+
+class PlmIcdAttention(_LinearHead):
+    """PLM-ICD (Huang et al. 2022): keys tanh(E W), raw states as values, an output vector a label."""
+
+    def __init__(self, d: int, labels: int) -> None:
+        super().__init__(d, labels)
+        self.key, self.queries = nn.Linear(d, d, bias=False), nn.Linear(d, labels, bias=False)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        attention = masked_softmax(self.queries(self.key(states).tanh()).mT, mask[:, None])
+        return ((attention @ states) * self.weight).sum(-1) + self.bias
+
+    def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
+        return masked_softmax(self.key(states).tanh() @ self.queries.weight[label], mask)
+
+
+def make_head(name: str, d: int, labels: int, label_width: int, gain: float = 1.0) -> Head:
+    if name == "label":
+        return LabelAttention(d, labels, label_width, gain)
+    plain = {"mean": MeanPool, "max-logits": MaxPool, "target": TargetAttention, "plm-icd": PlmIcdAttention}
+    return plain[name](d, labels)
+
+
+def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor]:
+    """Each task's logits. Label-attention heads share one product, since each would read every state."""
+    if not isinstance(heads[0], LabelAttention):
+        return [head(states, mask) for head in heads]
+    weights, biases = zip(*(head.projection() for head in heads), strict=True)
+    parts = cpu.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
+    return [head.read(part, mask) for head, part in zip(heads, parts, strict=True)]

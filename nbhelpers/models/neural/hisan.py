@@ -1,0 +1,80 @@
+"""The hierarchical self-attention network of Gao et al. (2019): words into lines, lines into a document."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nbhelpers.models.neural import cpu
+from nbhelpers.models.neural.embedding import Embedding
+from nbhelpers.models.neural.heads import dense, masked_softmax
+from nbhelpers.models.neural.readers import WindowBatch, WordBatch, real_places
+
+
+class HisanLevel(nn.Module):
+    """One level. Its input is a table (rows, m) and an index (groups, n) into it, where 0 is padding."""
+
+    def __init__(self, m: int, size: int, heads: int, *, dropout: float = 0, pooled: bool = True) -> None:
+        super().__init__()
+        self.heads, self.h = heads, size // heads
+        self.query, self.key, self.value = dense(m, size), dense(m, size), dense(m, size)
+        self.target = nn.Parameter(torch.rand(heads, self.h)) if pooled else None
+        self.dropout = cpu.Dropout(dropout)
+
+    def forward(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        """-> a vector a group (groups, size), and each member's importance g (groups, n)."""
+        assert self.target is not None
+        A, V = self.self_attention(table, index)
+        # Z = A V is never built: Z t = A (V t), and a' Z = (a' A) V.
+        scores = (A * (V * self.target[:, None]).sum(-1)[:, :, None]).sum(-1) / self.h**0.5
+        a = self.dropout(masked_softmax(scores, index[:, None] > 0))
+        g = (a[..., None] * A).sum(2)
+        return (g[..., None] * V).sum(2).flatten(1), g.mean(1)
+
+    def self_attention(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
+        projections = (self.query, self.key, self.value)
+        if self.training and self.dropout.p:
+            X = self.dropout(F.embedding(index.flatten(), table))
+            # In place, ELU takes its gradient from its result and needs no second exponential.
+            projected = [F.elu_(p(X)).unflatten(0, index.shape) for p in projections]
+        else:  # without dropout a word projects alike wherever it stands, so once is enough
+            projected = [F.embedding(index, F.elu(cpu.linear(table, p.weight, p.bias))) for p in projections]
+        Q, K, V = (each.unflatten(-1, (self.heads, self.h)).transpose(1, 2) for each in projected)
+        return self.dropout(masked_softmax(Q @ K.mT / self.h**0.5, index[:, None, None] > 0)), V
+
+
+class HisanBody(nn.Module):
+    """With `pooled`, one state a document. Otherwise one for each line."""
+
+    def __init__(
+        self, embedding: Embedding, *, size: int, heads: int, line_words: int, pooled: bool, dropout: float
+    ) -> None:
+        super().__init__()
+        self.embedding, self.line_words, self.pooled, self.width = embedding, line_words, pooled, size
+        self.word_level = HisanLevel(embedding.width, size, heads, dropout=dropout)
+        self.line_level = HisanLevel(size, size, heads, dropout=dropout, pooled=pooled)
+        self.dropout = cpu.Dropout(dropout)
+        if not pooled:
+            # Even attention would give every line the same state, and label attention nothing to choose
+            # between. With equal and long queries and keys, each line starts by attending to itself.
+            self.line_level.key.weight.data.copy_(self.line_level.query.weight.data.mul_(10))
+
+    def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
+        table, index, _ = self.lines(batch)
+        if self.pooled:
+            states = self.line_level(table, index)[0][:, None]
+        else:
+            A, V = self.line_level.self_attention(table, index)
+            states = (A @ V).transpose(1, 2).flatten(2)
+        return self.dropout(states), index[:, : states.shape[1]] > 0
+
+    def lines(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The word level, on real lines only -> the line level's table and index, and g (lines, words)."""
+        table, index = self.embedding(batch)
+        index = F.pad(index, (0, -index.shape[1] % self.line_words)).unflatten(1, (-1, self.line_words))
+        counts = [math.ceil(size / self.line_words) for size in batch.sizes]
+        real, places = real_places(counts, index.shape[1], index.device)
+        vectors, importance = self.word_level(table, index.flatten(0, 1).index_select(0, places))
+        return F.pad(vectors, (0, 0, 1, 0)), real.flatten().cumsum(0).view(real.shape) * real, importance

@@ -1,0 +1,1 @@
+"""The models of terms: linear ones and trees."""

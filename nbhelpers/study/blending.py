@@ -1,0 +1,95 @@
+"""Make an `ensemble` from finished runs. Their saved val predictions decide the weights."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy import optimize
+
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.inference.ensemble import Blend, Ensemble, mixed
+from nbhelpers.inference.folder import load_model
+from nbhelpers.study.request import Request
+from nbhelpers.study.run import Run
+from nbhelpers.training.fit import Fitted, finish
+from nbhelpers.training.material import Material
+
+FOLDS = 5
+LEAST_WEIGHT = 0.05  # a member with less changes few answers, and would still have to read every document
+
+
+def choose_members(
+    finished: Sequence[Run], wanted: Iterable[Run | str] | Run | str | None, tasks: Sequence[str]
+) -> list[str]:
+    """The names of the members' folders. By default, the study's runs that answer all the tasks."""
+    known: dict[Run | str, Run] = {key: run for run in finished for key in (run, run.name, run.path.name)}
+    fit = [run for run in finished if run.model != "ensemble" and set(tasks) <= set(run.tasks)]
+    if wanted is None:
+        wanted = [run for run in fit if not run.scratch]
+    members = set()
+    for each in [wanted] if isinstance(wanted, Run | str) else wanted:
+        if each not in known:
+            raise unknown("run of this study:", getattr(each, "name", each), [run.name for run in finished])
+        if known[each] not in fit:
+            raise InputError(
+                f"{known[each].name} cannot be a member: it is an ensemble, or lacks one of {list(tasks)}."
+            )
+        members.add(known[each].path.name)
+    if len(members) < 2:
+        raise InputError(f"An ensemble needs two finished runs that answer {list(tasks)}. Train them first.")
+    return sorted(members)
+
+
+def blend(request: Request, members: Sequence[Run], material: Material) -> Fitted:
+    """Each val document is predicted with weights fitted on other patients.
+
+    Otherwise the val score, the calibration and the cut-offs would all flatter the ensemble.
+    """
+    patients = np.unique(material.documents["patient"].iloc[material.rows("val")], return_inverse=True)[1]
+    folds = np.random.default_rng(request.seed).permutation(len(patients))[patients] % FOLDS
+    tasks = [material.task(name) for name in request.tasks]
+    weights: dict[str, np.ndarray] = {}
+    probabilities: dict[str, list[np.ndarray]] = {"val": [], "test": []}
+    for task in tasks:
+        val = np.array([run._probabilities(task.name, "val") for run in members])
+        truth = material.truth(task.name, "val")
+        y, labelled = task.matrix(truth), np.array([value is not None for value in truth], bool)
+        products = np.zeros((FOLDS, len(members), len(members)))
+        for fold in range(FOLDS):
+            rows = labelled & (folds == fold)
+            errors = (val[:, rows] - y[rows].toarray()).reshape(len(members), -1)
+            products[fold] = errors @ errors.T
+        held_out = np.empty_like(val[0])
+        for fold in range(FOLDS):
+            others = best_weights(products.sum(axis=0) - products[fold])
+            held_out[folds == fold] = mixed(others, list(val[:, folds == fold]))
+        weights[task.name] = best_weights(products.sum(axis=0))
+        probabilities["val"].append(held_out)
+        tested = [run._probabilities(task.name, "test") for run in members]
+        probabilities["test"].append(mixed(weights[task.name], tested))
+
+    used = np.flatnonzero(np.any(list(weights.values()), axis=0)).tolist()
+    read = np.ones(len(material.documents))
+    for split in probabilities:
+        read[material.rows(split)] = np.max(
+            [members[n]._documents(split)["share_read"] for n in used], axis=0
+        )
+    classifier = Blend(
+        [load_model(members[number].path) for number in used],
+        {task: each[used].tolist() for task, each in weights.items()},
+    )
+    return finish(request, material, Ensemble, classifier, probabilities, [], read)
+
+
+def best_weights(products: np.ndarray) -> np.ndarray:
+    """The weights, not negative and summing to 1, with the least squared error w' P w.
+
+    P holds the inner products of the members' errors. Least squares on its square root, with one more row
+    that pulls the sum towards 1, finds the right proportions.
+    """
+    if not products.any():  # val has no label, or every member is perfect
+        return np.full(len(products), 1 / len(products))
+    sizes, axes = np.linalg.eigh(products / np.trace(products))
+    rows = np.vstack([np.sqrt(sizes.clip(min=0))[:, None] * axes.T, np.ones(len(products))])
+    weights = optimize.nnls(rows, np.eye(len(rows))[-1])[0]
+    weights[weights < min(LEAST_WEIGHT * weights.sum(), weights.max())] = 0
+    return weights / weights.sum()

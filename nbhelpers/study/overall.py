@@ -1,0 +1,62 @@
+"""One score for a run, the mean over tasks, with intervals from one draw of patients for all of them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from nbhelpers.analysis.bootstrap import ROUNDING, _groups, _summary, resample
+from nbhelpers.analysis.metrics import Scores, metric_names, scorer
+from nbhelpers.analysis.predictions import Predictions
+from nbhelpers.analysis.ranking import ratio
+from nbhelpers.data.files.table import Names, as_names
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.study.run import Run
+
+RESAMPLES = 1000
+_COLUMNS = ["n", "value", "low", "high", "difference", "difference_low", "difference_high"]
+
+
+def mean_scores(
+    runs: Iterable[Run], split: str = "test", *, reference: Run, tasks: Names = None
+) -> pd.DataFrame:
+    """The mean over tasks of accuracy or micro-F1, and its paired difference from the reference's.
+
+    A row a run, by name: n (patients), value, low, high, difference, difference_low, difference_high.
+    `tasks` defaults to the reference's. A task with no label in the sample is left out of the mean.
+    """
+    runs, names = list(runs), as_names(tasks) or reference.tasks
+    for run in [reference, *runs]:
+        if run.path.parent != reference.path.parent:
+            raise InputError(
+                f"{run.name} and {reference.name} belong to different studies. Compare within one."
+            )
+        for name in set(names) - set(run.tasks):
+            raise unknown(f"task of {run.name}:", name, run.tasks)
+    found = {run: _resampled([run._scored(name, split) for name in names]) for run in {reference, *runs}}
+    rows = {}
+    for run in runs:
+        patients, scores = found[run]
+        gap = scores - found[reference][1]
+        gap[np.abs(gap) < ROUNDING] = 0
+        rows[run.name] = (patients, *_summary(scores), *_summary(gap))
+    return pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("run")
+
+
+def _resampled(tasks: Sequence[Predictions]) -> tuple[int, np.ndarray]:
+    """The number of patients, and the mean score on the sample and then on each resample."""
+    tasks = [task for task in tasks if len(task.truth)]
+    patients = [patient for task in tasks for patient in np.asarray(task.patients)]
+    starts = np.cumsum([len(task.truth) for task in tasks])[:-1]
+    scorers = [scorer(task, metric_names("headline", task.multilabel)) for task in tasks]
+
+    def mean(weights: np.ndarray) -> Scores:
+        parts = np.split(weights, starts)
+        present = np.array([part.any(axis=0) for part in parts])
+        with np.errstate(invalid="ignore"):  # a resample may miss every patient labelled for a task
+            values = [
+                value for score, part in zip(scorers, parts, strict=True) for value in score(part).values()
+            ]
+        return {"mean": ratio(np.where(present, values, 0).sum(axis=0), present.sum(axis=0))}
+
+    return len(set(patients)), resample(mean, ["mean"], _groups(patients), RESAMPLES, 0)["mean"]

@@ -1,0 +1,262 @@
+"""A study folder: one corpus, one split, one preset, and the runs trained on them."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+
+from nbhelpers import settings as config
+from nbhelpers.data.corpus import Corpus, Kind
+from nbhelpers.data.splits import assign_splits
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.models import hub
+from nbhelpers.models.catalogue import CATALOGUE
+from nbhelpers.models.pieces import Pieces
+from nbhelpers.storage import digest, read_record, reading, staged, write_record
+from nbhelpers.study.blending import choose_members
+from nbhelpers.study.request import Request
+from nbhelpers.study.run import Run
+from nbhelpers.study.scoring import Entry, Sample
+from nbhelpers.study.trainer import Trainer, finished_runs
+from nbhelpers.training.cache import Cache
+from nbhelpers.training.fit import SCORED
+from nbhelpers.training.material import Material, labels_of
+
+Names = Iterable[str] | str | None
+Runs = Iterable[Run | str] | Run | str | None
+
+
+class Study:
+    """Made by `Study.create` or `Study.open`. docs/api.md lists its attributes."""
+
+    def __init__(self, path: Path, record: dict[str, Any]) -> None:
+        self.path = path
+        self.name: str = record["name"]
+        self.synthetic: bool = record["synthetic"]
+        self.tasks: dict[str, Kind] = record["tasks"]
+        self.notes: dict[str, int] = record["notes"]
+        self.preset: str = record["choices"]["preset"]
+        self.encoder: str = record["choices"]["encoder"]
+        self.split_seed: int = record["choices"]["split_seed"]
+        self.corpus = "synthetic reports" if self.synthetic else self.name
+        self._preset: config.Preset = record["preset_values"]
+
+    def __repr__(self) -> str:
+        return f"Study({self.name!r}, preset={self.preset!r}, tasks={self.tasks})"
+
+    @classmethod
+    def create(
+        cls,
+        path: str | os.PathLike[str],
+        corpus: Corpus,
+        *,
+        preset: str = "demo",
+        encoder: str | os.PathLike[str] | None = None,
+        split_seed: int = 0,
+        train_share: float = 0.70,
+        val_share: float = 0.15,
+    ) -> Self:
+        """Start a study, or reopen the folder if it holds this very one."""
+        if not isinstance(corpus, Corpus):
+            raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
+        folder, values = Path(path).expanduser().resolve(), config.read_preset(preset)
+        if folder.is_file():
+            raise InputError(f"{path} is a file. Give a folder for the study.")
+        values["all"]["encoder"] = encoder = config.resolve(
+            "bert-first", values, {"encoder": encoder}
+        ).encoder
+        split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share)
+        documents = corpus.documents.assign(split=split).reset_index(drop=True)
+        choices = {
+            "corpus": _fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
+            "split_seed": int(split_seed),
+            "split": _fingerprint(documents, ["id", "split"]),
+            "preset": preset,
+            "encoder": encoder,
+        }
+        (folder / "work").mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "work" / "creating.lock"):
+            if not (folder / "study.json").exists():
+                tables = {"documents": documents, "evidence": corpus.evidence, "titles": corpus.titles}
+                for name, table in tables.items():
+                    with staged(folder / "corpus" / f"{name}.parquet") as draft:
+                        table.to_parquet(draft, index=False)
+                about = {key: getattr(corpus, key) for key in ("name", "synthetic", "tasks", "notes")}
+                # The preset's values are kept, so that a release with other values retrains nothing here.
+                with staged(folder / "study.json") as draft:
+                    write_record(draft, {**about, "choices": choices, "preset_values": values})
+        study = cls.open(folder)
+        stored = read_record(folder / "study.json")["choices"]
+        for name in (name for name in choices if stored.get(name) != choices[name]):
+            was = "" if name in ("corpus", "split") else f" ({stored[name]}, not {choices[name]})"
+            raise InputError(
+                f"{path} holds a study with another {name}{was}. Give this one its own study_dir."
+            )
+        return study
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        folder = Path(path).expanduser().resolve()
+        if not (folder / "study.json").is_file():
+            raise InputError(f"There is no study in {path}. Run 01_data_prep first, with the same study_dir.")
+        record = read_record(folder / "study.json")
+        with reading(folder / "study.json"):
+            return cls(folder, record)
+
+    @property
+    def documents(self) -> pd.DataFrame:
+        return self._material.documents.copy()
+
+    @property
+    def evidence(self) -> pd.DataFrame:
+        return pd.read_parquet(self.path / "corpus" / "evidence.parquet")
+
+    @property
+    def titles(self) -> pd.DataFrame:
+        return pd.read_parquet(self.path / "corpus" / "titles.parquet")
+
+    @property
+    def runs(self) -> list[Run]:
+        """Finished runs in the catalogue's order, without scratch ones."""
+        kept = [run for run in finished_runs(self.path) if not run.scratch]
+        return sorted(kept, key=lambda run: (list(CATALOGUE).index(run.model), run.name))
+
+    def settings(self, model: str, **changes: Any) -> dict[str, Any]:
+        """The settings that `train` would use."""
+        return config.resolve(model, self._preset, changes).model_dump(mode="json")
+
+    def lengths(self, *, encoder: str | None = None) -> pd.Series:
+        """Each cleaned document's uncut length in an encoder's pieces, aligned with `documents`."""
+        settings = config.resolve("bert-first", self._preset, {"encoder": encoder})
+
+        def count() -> dict[str, np.ndarray]:
+            pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
+            return {
+                "lengths": np.array(
+                    [len(ids) for ids in pieces.ids(self._material.cleaned(settings.cleaning))]
+                )
+            }
+
+        key = ["lengths", settings.cleaning, settings.lowercase, hub.fingerprint(settings.encoder)]
+        return pd.Series(self._material.cache.arrays(key, count)["lengths"], name="pieces")
+
+    def train(
+        self, model: str, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+    ) -> Run:
+        """Train a model, or return the same request's finished run. A setting of None is the preset's."""
+        job = self._job(model, tasks=tasks, seed=seed, scratch=scratch, **settings)
+        if not job.finished():
+            job.carry_out(self._material)
+        run = job.finished()
+        assert run is not None
+        if run.scratch and not scratch:
+            (run.path / "scratch").unlink(missing_ok=True)
+        return run
+
+    def scores(
+        self,
+        runs: Runs = None,
+        split: str = "test",
+        *,
+        tasks: Names = None,
+        metrics: Names = None,
+        ids: Any = None,
+    ) -> pd.DataFrame:
+        """Each metric with its 95% bootstrap interval. "majority" may stand among the runs."""
+        table = self._sample(split, tasks, ids).scores(self._entries(runs), _listed(metrics))
+        return self._titled(table, split)
+
+    def compare(
+        self,
+        runs: Runs = None,
+        split: str = "test",
+        reference: Run | str | None = None,
+        *,
+        tasks: Names = None,
+        metrics: Names = None,
+        ids: Any = None,
+    ) -> pd.DataFrame:
+        """Each run minus the reference, on the same resamples. The default is each task's best on val."""
+        against = None if reference is None else self._entries(reference)[0]
+        table = self._sample(split, tasks, ids).compare(self._entries(runs), against, _listed(metrics))
+        return self._titled(table, split)
+
+    def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
+        """How many labels each macro average runs over, and how many the train split never held."""
+        return self._sample(split, tasks, ids).label_counts()
+
+    @cached_property
+    def _material(self) -> Material:
+        documents = pd.read_parquet(self.path / "corpus" / "documents.parquet")
+        for task in (task for task, kind in self.tasks.items() if kind == "multi"):
+            documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
+        return Material(documents, self.tasks, Cache(self.path / "cache"))
+
+    def _job(
+        self, model: str, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+    ) -> Trainer:
+        if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**32:
+            raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
+        if model == "ensemble":  # its members keep their own settings, so it has no others
+            members = choose_members(
+                finished_runs(self.path), settings.pop("members", None), self._chosen(tasks)
+            )
+            config.check(settings)
+            settings = {"members": members}
+        request = Request.make(model, self._chosen(tasks), int(seed), self._preset, settings)
+        return Trainer(self.path, request, request.name(self._preset, list(self.tasks)), self.corpus, scratch)
+
+    def _chosen(self, tasks: Names) -> list[str]:
+        """In the corpus's order, so that the order they were typed in makes no new run."""
+        names = _listed(tasks) or list(self.tasks)
+        for name in (name for name in names if name not in self.tasks):
+            raise unknown("task", name, self.tasks)
+        return [task for task in self.tasks if task in names]
+
+    def _sample(self, split: str, tasks: Names, ids: Any) -> Sample:
+        if split not in SCORED:
+            raise unknown("split", split, SCORED)
+        chosen = _listed(ids)
+        if strays := len(set(chosen or ()) - set(self._material.documents["id"])):
+            raise InputError(
+                f"{strays:,} of the ids name no document. Give ids as text, as in study.documents['id']."
+            )
+        return Sample(self._material, split, self._chosen(tasks), chosen)
+
+    def _entries(self, runs: Runs) -> list[Entry]:
+        known: dict[str, Entry] = {
+            "majority": "majority",
+            **{run.name: run for run in finished_runs(self.path)},
+        }
+        if runs is None and not self.runs:
+            raise InputError("This study has no finished run yet. Run one of notebooks 02 to 07 first.")
+        entries: list[Entry] = []
+        for run in self.runs if runs is None else [runs] if isinstance(runs, Run | str) else runs:
+            if isinstance(run, Run) and run not in known.values():
+                raise InputError(f"{run.name} belongs to another study. Score it with that one.")
+            if not isinstance(run, Run) and run not in known:
+                raise unknown("run", run, known)
+            entries.append(run if isinstance(run, Run) else known[run])
+        return list(dict.fromkeys(entries))
+
+    def _titled(self, table: pd.DataFrame, split: str) -> pd.DataFrame:
+        # For titles and sentences: synthetic figures say so, and val is not taken for test.
+        table.attrs.update(corpus=self.corpus, split=split)
+        return table
+
+
+def _listed(names: Names) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _fingerprint(documents: pd.DataFrame, columns: list[str]) -> str:
+    """The same for the same rows in any order."""
+    ordered = sorted(columns)
+    rows = zip(*(labels_of(documents[column]) for column in ordered), strict=True)
+    return digest([ordered, sorted(map(digest, rows))])
