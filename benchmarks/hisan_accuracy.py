@@ -56,7 +56,7 @@ def main(study_dir: str = "runs/search") -> None:
         # Only its predictions are wanted, and our model folder has no layout for its weights.
         with (
             patch("nbhelpers.models.neural.network._make_body", FrescoBody),
-            patch("nbhelpers.models.neural.network.NeuralModel.save"),
+            patch("nbhelpers.models.neural.model.NeuralModel.save"),
         ):
             theirs = nb.Study.open(copy).train("hisan")
         ours = nb.Run(shutil.copytree(ours.path, copy / "runs" / "ours"))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from nbhelpers.models.catalogue import resolve
 from nbhelpers.models.neural.encoder import load_encoder
-from nbhelpers.models.neural.network import Network, NeuralModel, make_reader
+from nbhelpers.models.neural.model import NeuralModel
+from nbhelpers.models.neural.network import Network, make_reader
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
-from nbhelpers.settings import resolve
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.loop import train_network
 

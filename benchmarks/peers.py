@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from nbhelpers.models import hub
-from nbhelpers.models.neural.network import NeuralModel
+from nbhelpers.models.neural.model import NeuralModel
 
 
 class _WindowClassifier(nn.Module):

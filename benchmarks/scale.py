@@ -49,7 +49,7 @@ def main(shape: str, share: float, folder: str) -> None:
     with stage(cells):
         study = nb.Study.create(folder, corpus, preset="cpu")
         del corpus  # the notebooks that train never hold it
-        material = study._material
+        material = study.material
         cleaned = material.cleaned("gao")
     with stage(cells):
         ids = material.cache.rows(["ids"], lambda: Pieces.of("bert-tiny").ids(cleaned))

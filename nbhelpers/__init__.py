@@ -15,6 +15,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.inference.explanation import Explanation
 from nbhelpers.inference.folder import load_model
 from nbhelpers.inference.model import Model
+from nbhelpers.models.catalogue import register_model
 from nbhelpers.models.neural.rollout import rollout
 from nbhelpers.models.neural.windows import windows
 from nbhelpers.models.pieces import split_into_pieces
@@ -46,6 +47,7 @@ __all__ = [
     "load_model",
     "mean_scores",
     "plots",
+    "register_model",
     "rollout",
     "split_into_pieces",
     "verdicts",

@@ -10,7 +10,7 @@ from nbhelpers.analysis.buckets import NAMES
 from nbhelpers.display.comparison import Comparison, side_by_side
 from nbhelpers.errors import InputError
 from nbhelpers.inference.heatmap import escape
-from nbhelpers.models.tokens import LAYERED, methods
+from nbhelpers.models.tokens import LAYERED
 from nbhelpers.progress import headless
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
@@ -22,7 +22,7 @@ _NARROW = {"description_width": "initial"}
 
 def show(study: Study, runs: Iterable[Run] | None = None, *, show_text: bool = False) -> None:
     """Display the explorer, opened on the first two runs. A batch job gets that first view, static."""
-    runs = study.runs if runs is None else list(runs)
+    runs = [run for run in study.runs if run.loadable] if runs is None else list(runs)
     if not runs:
         raise InputError("There is no finished run to explain. Run one of notebooks 02 to 07 first.")
     if not (show_text or study.synthetic):
@@ -146,12 +146,13 @@ class Explorer:
         runs = [(run.name, run) for run in self.runs if task in run.tasks]
         for place, side in enumerate(self.sides):
             _offer(side.run, runs, default=place)
-        labels = [(self.comparison.titled(task, name), name) for name in runs[0][1]._task(task).labels]
+        labels = [(self.comparison.titled(task, name), name) for name in runs[0][1].task(task).labels]
         _offer(self.label, [("each model's top label", ""), *labels])
         _offer(self.truth, [("any", ""), *labels])
         for side in self.sides:
-            _offer(side.method, [(name, name) for name in methods(side.run.value.model)])
-            layers = self.comparison.model(side.run.value)._layers if side.method.value in LAYERED else ()
+            model = self.comparison.model(side.run.value)
+            _offer(side.method, [(name, name) for name in model.methods])
+            layers = model.classifier.layers if side.method.value in LAYERED else ()
             _offer(side.layer, [("last" if layers else "-", 0), *((str(n), n) for n in layers[:-1])])
             side.layer.disabled = not layers
 

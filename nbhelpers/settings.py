@@ -9,13 +9,22 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models.catalogue import recipe, short_name
 
 _PRESET_FOLDER = Path(__file__).parent / "presets"
 PRESETS = ("smoke", "demo", "cpu", "gpu", "gao-pathology", "gao-mimic", "miller")
 
 # These say how a machine does the work, not what the work is, so they are no part of a run's identity.
 MACHINE = {"device", "precision", "tokens_per_pass", "activation_checkpointing", "processes"}
+
+ENCODERS = {
+    "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
+    "bert-base": "google-bert/bert-base-uncased",
+    "bluebert": "bionlp/bluebert_pubmed_mimic_uncased_L-12_H-768_A-12",
+    "bio-clinicalbert": "emilyalsentzer/Bio_ClinicalBERT",
+    "biomedbert": "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "modernbert": "answerdotai/ModernBERT-base",
+}
 
 Count = Annotated[int, Field(ge=1)]
 CountOrOff = Annotated[int, Field(ge=0)]
@@ -42,6 +51,30 @@ class Settings(BaseModel):
     @property
     def uses_encoder(self) -> bool:
         return self.first_pieces > 0
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The settings that name a file, whose contents are then part of a run's identity."""
+        return {}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Given or stored values as settings. One that a later release adds takes its default."""
+        cls.check(values)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"Setting {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any]) -> None:
+        """Judge each value alone. Rules between two are passed over: a preset may supply the other."""
+        try:
+            cls.model_validate(values)
+        except ValidationError as error:
+            if (problem := error.errors()[0])["loc"]:
+                name = str(problem["loc"][0])
+                raise InputError(f"Setting {name}={values[name]!r}: {problem['msg'].lower()}.") from None
 
 
 class EnsembleSettings(Settings):
@@ -118,6 +151,10 @@ class WordSettings(NeuralSettings):
     def uses_encoder(self) -> bool:
         return self.first_pieces > 0 or self.word_vectors == "encoder"
 
+    @property
+    def files(self) -> dict[str, str]:
+        return {} if self.word_vectors in ("word2vec", "encoder") else {"word_vectors": self.word_vectors}
+
 
 class CnnSettings(WordSettings):
     filters: Count = 300
@@ -136,16 +173,6 @@ class HisanSettings(WordSettings):
         return self
 
 
-FAMILIES: dict[str, type[Settings]] = {
-    "bert": BertSettings,
-    "cnn": CnnSettings,
-    "hisan": HisanSettings,
-    "linear": LinearSettings,
-    "trees": TermSettings,
-    "ensemble": EnsembleSettings,
-}
-NAMES = sorted({name for family in FAMILIES.values() for name in family.model_fields})
-
 Preset = dict[str, dict[str, Any]]
 
 
@@ -156,53 +183,11 @@ def read_preset(name: str) -> Preset:
     return tomllib.loads((_PRESET_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
 
 
-def check(changes: Mapping[str, Any]) -> None:
-    """Refuse a name that no model takes, or a value that no preset could make right."""
-    for family in FAMILIES.values():
-        _validate(family, _given(changes), alone=True)
-
-
-def resolve(model: str, preset: Preset, changes: Mapping[str, Any]) -> Settings:
-    """The settings of one run.
-
-    A setting of another family is ignored, so that one call can serve a list of models.
-    """
-    parts = recipe(model)
-    values = {**preset.get("all", {}), **preset.get(parts.family, {}), **parts.fixed}
-    values |= {**preset.get(model, {}), **_given(changes)}
-    if "cleaning" in parts.fixed:
-        values["cleaning"] = parts.fixed["cleaning"]
-    settings = restore(model, values)
-    return settings if settings.uses_encoder else restore(model, values | {"encoder": "", "lowercase": None})
-
-
-def restore(model: str, values: Mapping[str, Any]) -> Settings:
-    """Stored values as settings. One that a later release adds takes its default."""
-    settings = _validate(FAMILIES[recipe(model).family], values)
-    assert settings is not None
-    return settings
-
-
 def identity(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=MACHINE)
 
 
-def _given(changes: Mapping[str, Any]) -> dict[str, Any]:
-    for name in changes:
-        if name not in NAMES:
-            raise unknown("setting", name, NAMES)
-    return {name: value for name, value in changes.items() if value is not None}
-
-
-def _validate(family: type[Settings], values: Mapping[str, Any], alone: bool = False) -> Settings | None:
-    """With `alone`, rules between two settings are passed over: the preset may supply the other."""
-    try:
-        return family.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["loc"]:
-            name = str(problem["loc"][0])
-            raise InputError(f"Setting {name}={values[name]!r}: {problem['msg'].lower()}.") from None
-        if alone:
-            return None
-        raise InputError(f"Setting {problem['msg'].removeprefix('Value error, ')}.") from None
+def short_name(encoder: str) -> str:
+    """One spelling for each known encoder, so that its hub id and its short name give the same run."""
+    spelling = encoder.casefold().replace("_", "-")
+    return next((short for short, hub in ENCODERS.items() if spelling == short or encoder == hub), encoder)

@@ -5,38 +5,67 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from glob import escape
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+from safetensors import SafetensorError
+
 from nbhelpers.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+DRAFT = f".{'[0-9a-f]' * 8}."  # how the name of a draft starts, as a glob pattern
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it takes the name `target` only if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
-    # safetensors makes its files private whatever the umask says, which would lock colleagues out.
-    draft.touch()
-    usual = draft.stat().st_mode
-    draft.unlink()
-    try:
-        yield draft
-        for file in [draft, *draft.rglob("*")]:
-            if file.is_file():
-                if file.stat().st_mode != usual:
-                    file.chmod(usual)
-                with file.open("rb+") as stream:  # or a power cut could leave the name without the bytes
-                    os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+    # A folder of its own, since safetensors leaves temporary files beside the one that it writes.
+    with claimed(target.with_name(f".{uuid.uuid4().hex[:8]}.draft")) as holder:
+        holder.mkdir()
+        draft = holder / target.name
+        # safetensors makes its files private whatever the umask says, which would lock colleagues out.
+        draft.touch()
+        usual = draft.stat().st_mode
+        draft.unlink()
+        try:
+            yield draft
+            for file in [draft, *draft.rglob("*")]:
+                if file.is_file():
+                    if file.stat().st_mode != usual:
+                        file.chmod(usual)
+                    with file.open("rb+") as stream:  # or a power cut could leave the name without the bytes
+                        os.fsync(stream.fileno())
+            draft.replace(target)
+        finally:
+            shutil.rmtree(holder)
+    for name in ("draft", escape(target.name)):  # format 1 named a draft after its target
+        sweep(target.parent.glob(DRAFT + name))
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[Path]:
+    """Keep `sweep` off a path. The system drops the claim when its job is killed."""
+    lock = path.with_name(f".{path.name.lstrip('.')}.lock")
+    with FileLock(lock, blocking=False):
+        try:
+            yield path
+        finally:
+            with suppress(OSError):  # Windows refuses, and there filelock removes it
+                lock.unlink()
+
+
+def sweep(paths: Iterable[Path]) -> None:
+    """Remove those of these drafts that no living job has claimed. They can hold patient data."""
+    for path in [path for path in paths if path.suffix != ".lock"]:
+        with suppress(OSError), claimed(path):  # a claim's Timeout is an OSError, as is a colleague's file
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -54,11 +83,14 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Blame the record at `path` when the block finds a field missing or unfit."""
+    """Blame the file at `path` when the block finds it missing, cut short, or lacking a field."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:
-        raise InputError(f"{path} is damaged. Restore the folder from a copy, or make it again.") from error
+    except PermissionError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, SafetensorError) as error:
+        fault = "damaged" if path.exists() else "missing"
+        raise InputError(f"{path} is {fault}. Restore the folder from a copy, or make it again.") from error
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -79,3 +111,8 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def folder_digests(folder: Path) -> dict[str, str]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}

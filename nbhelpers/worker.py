@@ -8,14 +8,12 @@ import sys
 
 from torch import distributed
 
-from nbhelpers.study.study import Study
+from nbhelpers.study import Study
 
 
 def main(study_dir: str, model: str, options: str = "{}") -> None:
     study = Study.open(study_dir)
-    job = study._job(model, **json.loads(options))
-    if not job.finished():
-        job.carry_out(study._material)
+    study.trainer(model, **json.loads(options)).run(lambda: study.material)
     if distributed.is_initialized():  # left open, the group can abort a process that has done its work
         distributed.destroy_process_group()
 

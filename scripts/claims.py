@@ -48,7 +48,7 @@ def best(study: nb.Study, models: list[str], tasks: list[str]) -> nb.Run | None:
 
 def finished(study: nb.Study, model: str, **settings: Any) -> nb.Run | None:
     """The run with these settings, if there is one. Trains nothing."""
-    return study._job(model, **settings).finished()
+    return study.trainer(model, **settings).finished()
 
 
 def mean_gap(first: np.ndarray, second: np.ndarray, paired: bool) -> Interval:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import nbhelpers as nb
-from nbhelpers.study.trainer import finished_runs
+from nbhelpers.study.run import finished_runs
 
 
 def short_name(run: nb.Run) -> str:

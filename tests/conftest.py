@@ -119,6 +119,7 @@ def build_network(tiny_encoder):
     import torch
 
     from nbhelpers import settings as config
+    from nbhelpers.models import catalogue
     from nbhelpers.models.neural.encoder import load_encoder
     from nbhelpers.models.neural.network import Network, make_reader
     from nbhelpers.models.pieces import Pieces
@@ -128,7 +129,7 @@ def build_network(tiny_encoder):
 
     def build(model, **changes):
         plain = {"encoder": tiny_encoder, "dropout": 0.0, "precision": "float32"}
-        settings = config.resolve(model, config.read_preset("smoke"), plain | changes)
+        settings = catalogue.resolve(model, config.read_preset("smoke"), plain | changes)
         torch.manual_seed(0)
         if settings.uses_encoder:
             source, start = Pieces.of(settings.encoder), load_encoder(settings.encoder)

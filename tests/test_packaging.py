@@ -37,3 +37,37 @@ def test_whatever_the_package_imports_is_a_dependency():
 def test_the_command_line_and_a_chapter_start_without_torch():
     code = "import sys, nbhelpers.cli, nbhelpers.chapter; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+STAGES = ["data", "analysis", "models", "inference", "training", "study", "coding", "display", "cli"]
+FOUNDATIONS = ["errors", "progress", "storage", "settings"]
+LIBRARIES_OWN = ["_attn_implementation", "_get_source", "_linear_pointwise", "_reset_state"]
+
+
+def modules():
+    for path in sorted((ROOT / "nbhelpers").rglob("*.py")):
+        yield (
+            path.relative_to(ROOT / "nbhelpers"),
+            list(ast.walk(ast.parse(path.read_text(encoding="utf-8")))),
+        )
+
+
+def test_each_stage_imports_only_from_those_below_it():
+    order, upward = [*FOUNDATIONS, *STAGES], []
+    for path, nodes in modules():
+        if (own := path.parts[0].removesuffix(".py")) in order:
+            names = [f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
+            stages = {name.split(".")[1] for name in names if name.startswith("nbhelpers.")}
+            upward += [(str(path), stage) for stage in stages - set(order[: order.index(own) + 1])]
+    assert upward == []
+
+
+def test_no_module_uses_another_s_private_names():
+    used = []
+    for path, nodes in modules():
+        names = [a.name for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
+        names += [n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) != "self"]
+        used += [(path.name, name) for name in names if name.startswith("_") and not name.endswith("__")]
+    assert {name for _, name in used} <= {"_replace", "_fields", *LIBRARIES_OWN}, (
+        used
+    )  # a NamedTuple's are public

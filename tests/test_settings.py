@@ -4,6 +4,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers import settings as config
+from nbhelpers.models import catalogue
 from nbhelpers.models.catalogue import CATALOGUE
 
 
@@ -11,33 +12,35 @@ from nbhelpers.models.catalogue import CATALOGUE
 def test_a_preset_serves_every_model_and_holds_nothing_that_is_ignored(name):
     preset = config.read_preset(name)
     for model, recipe in CATALOGUE.items():
-        fields = type(config.resolve(model, preset, {})).model_fields
+        fields = type(catalogue.resolve(model, preset, {})).model_fields
         assert {*preset.get(recipe.family, {}), *preset.get(model, {})} <= fields.keys()
-    assert preset.keys() <= {"all", *config.FAMILIES, *CATALOGUE}
-    assert preset["all"].keys() <= set(config.NAMES)
+    assert preset.keys() <= {"all", *catalogue.FAMILIES, *CATALOGUE}
+    assert preset["all"].keys() <= set(catalogue.SETTING_NAMES)
 
 
 def test_the_nearer_source_of_a_value_wins():
     preset = {"all": {"epochs": 1, "patience": 1, "batch_size": 1}, "cnn-ml": {"patience": 3, "epochs": 3}}
     preset["cnn"] = {"batch_size": 2, "patience": 2}
-    settings = config.resolve("cnn-ml", preset, {"epochs": 4, "patience": None})
+    settings = catalogue.resolve("cnn-ml", preset, {"epochs": 4, "patience": None})
     assert (settings.batch_size, settings.patience, settings.epochs) == (2, 3, 4)
 
 
 def test_a_preset_does_not_undo_what_makes_a_model_that_model():
     preset = {"all": {"cleaning": "gao"}, "bert": {"window": 62}}
-    assert config.resolve("bert-long", preset, {}).window == 0
-    assert config.resolve("keywords", preset, {"cleaning": "gao"}).cleaning == "light"
+    assert catalogue.resolve("bert-long", preset, {}).window == 0
+    assert catalogue.resolve("keywords", preset, {"cleaning": "gao"}).cleaning == "light"
 
 
 def test_settings_that_a_model_does_not_use_are_ignored():
-    assert config.resolve("cnn", {}, {"window": 30, "encoder": "minilm"}) == config.resolve("cnn", {}, {})
-    assert config.resolve("cnn", {}, {"first_pieces": 510, "encoder": "minilm"}).encoder == "minilm"
+    assert catalogue.resolve("cnn", {}, {"window": 30, "encoder": "minilm"}) == catalogue.resolve(
+        "cnn", {}, {}
+    )
+    assert catalogue.resolve("cnn", {}, {"first_pieces": 510, "encoder": "minilm"}).encoder == "minilm"
 
 
 @pytest.mark.parametrize("spelling", ["Bio_ClinicalBERT", Path("emilyalsentzer/Bio_ClinicalBERT")])
 def test_an_encoder_has_one_spelling(spelling):
-    assert config.resolve("bert-first", {}, {"encoder": spelling}).encoder == "bio-clinicalbert"
+    assert catalogue.resolve("bert-first", {}, {"encoder": spelling}).encoder == "bio-clinicalbert"
 
 
 @pytest.mark.parametrize(
@@ -57,10 +60,10 @@ def test_an_encoder_has_one_spelling(spelling):
 )
 def test_a_bad_setting_is_named(model, changes, message):
     with pytest.raises(nb.InputError, match=message):
-        config.resolve(model, {}, changes)
+        catalogue.resolve(model, {}, changes)
 
 
 def test_check_leaves_rules_between_settings_to_the_preset():
-    config.check({"attention_size": 100})
+    catalogue.check({"attention_size": 100})
     with pytest.raises(nb.InputError, match="attention_size=-1"):
-        config.check({"attention_size": -1})
+        catalogue.check({"attention_size": -1})

@@ -39,7 +39,7 @@ def bootstrap_scores(
         counts = [table.sum(axis=1) for table in (actual, said, actual.multiply(said))]
         units = _ranks([*counts, _digests(actual), _digests(said)])
     else:
-        units = _groups(read_groups(groups, truth, actual.shape[0]))
+        units = numbered(read_groups(groups, truth, actual.shape[0]))
     return _intervals(resample(count_scorer(actual, said, names), names, units, resamples, seed))
 
 
@@ -82,7 +82,7 @@ def differences(
         for name, scores in resample(scorer(candidate, names), names, units, resamples, seed).items():
             gap = scores - base[name]
             gap[np.abs(gap) < ROUNDING] = 0
-            rows.append((run, name, *_summary(gap), _p_value(gap, units)))
+            rows.append((run, name, *summary(gap), _p_value(gap, units)))
     numbers = ["difference", "low", "high", "p_adjusted"]
     table = pd.DataFrame(rows, columns=["run", "metric", *numbers]).astype(dict.fromkeys(numbers, float))
     table["p_adjusted"] = table.groupby("metric")["p_adjusted"].transform(_holm)
@@ -134,7 +134,7 @@ def _check(resamples: int, seed: int) -> None:
 
 
 def _intervals(scores: dict[str, np.ndarray]) -> pd.DataFrame:
-    rows = [(name, *_summary(values)) for name, values in scores.items()]
+    rows = [(name, *summary(values)) for name, values in scores.items()]
     numbers = ["value", "low", "high"]
     return pd.DataFrame(rows, columns=["metric", *numbers]).astype(dict.fromkeys(numbers, float))
 
@@ -144,7 +144,7 @@ def _defined(values: np.ndarray) -> np.ndarray:
     return values[1:][np.isfinite(values[1:])]
 
 
-def _summary(values: np.ndarray) -> tuple[float, float, float]:
+def summary(values: np.ndarray) -> tuple[float, float, float]:
     low, high = np.percentile(draws, [2.5, 97.5]) if (draws := _defined(values)).size else (np.nan, np.nan)
     return values[0], low, high
 
@@ -154,7 +154,7 @@ def _p_value(gap: np.ndarray, units: np.ndarray) -> float:
     if (draws := _defined(gap)).size < 2:
         return np.nan
     if (error := draws.std(ddof=1)) > ROUNDING:
-        _, low, high = _summary(gap)
+        _, low, high = summary(gap)
         # With few disagreements the normal curve is too bold, and would call real what the interval does not.
         return max(float(2 * ndtr(-abs(gap[0]) / error)), SIGNIFICANCE if low <= 0 <= high else 0)
     # No spread: every patient tells the same story, so the sign test applies. Three patients prove nothing.
@@ -174,12 +174,12 @@ def _documents(predictions: Predictions) -> tuple[list, list | None]:
 def _units(runs: Sequence[Predictions]) -> np.ndarray:
     """Number the units by patient or else by content, never by row: shuffled rows get the same resamples."""
     if runs[0].patients is not None:
-        return _groups(runs[0].patients)
+        return numbered(runs[0].patients)
     hashes = [[sha256(row.tobytes()).digest() for row in run.probabilities] for run in runs]
     return _ranks([_digests(runs[0].actual), *map(np.array, hashes)])
 
 
-def _groups(names: Sequence[str]) -> np.ndarray:
+def numbered(names: Sequence[str]) -> np.ndarray:
     return np.unique(np.array(list(names), dtype=str), return_inverse=True)[1]
 
 

@@ -13,7 +13,7 @@ from nbhelpers import settings
 from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import Parameter, coerce, declarations
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models.catalogue import CATALOGUE
+from nbhelpers.models import catalogue
 
 
 @dataclass
@@ -93,12 +93,12 @@ def _undeclared(name: str, jobs: list[Job]) -> InputError:
 
 def _check(values: dict[str, Any]) -> None:
     for model in values.get("models") or []:
-        if model not in CATALOGUE:
-            raise unknown("model", model, CATALOGUE)
+        if model not in catalogue.CATALOGUE:
+            raise unknown("model", model, catalogue.CATALOGUE)
     if values.get("preset") is not None and values["preset"] not in settings.PRESETS:
         raise unknown("preset", values["preset"], settings.PRESETS)
     shortcuts = {name: values[name] for name in ("epochs", "learning_rate") if values.get(name) is not None}
-    settings.check((values.get("settings") or {}) | shortcuts)
+    catalogue.check((values.get("settings") or {}) | shortcuts)
 
 
 def _deal_models(jobs: list[Job]) -> None:

@@ -18,6 +18,7 @@ from traitlets.config import Config
 
 from nbhelpers.cli.jobs import Job
 from nbhelpers.errors import InputError
+from nbhelpers.storage import claimed, sweep
 
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
 
@@ -57,7 +58,7 @@ def run(job: Job) -> None:
     failed = copies / f"{job.name}.failed.ipynb"
     finished = copies / f"{job.name}.ipynb"
     started = time.monotonic()
-    with (logs / f"{job.name}.log").open("a", encoding="utf-8") as log:
+    with claimed(running), (logs / f"{job.name}.log").open("a", encoding="utf-8") as log:
         out = _Tee(sys.stdout, log)
 
         def report(outcome: str, copy: Path) -> None:
@@ -75,6 +76,7 @@ def run(job: Job) -> None:
             raise
         failed.unlink(missing_ok=True)
         report("done in", finished)
+    sweep(copies.glob("[!.]*.running-*.ipynb"))
 
 
 def _execute(job: Job, copy: Path, out: _Tee, err: _Tee) -> None:

@@ -75,7 +75,7 @@ def code_file(
             raise InputError(f"{name} is {share}. Give a share from 0 to 1, such as 0.05 for 5%.")
     for name in set(as_names(tasks)) - set(model.tasks):
         raise unknown("task", name, model.tasks)
-    chosen = [task for task in model._tasks.values() if task.name in (as_names(tasks) or model.tasks)]
+    chosen = [task for task in model.specs.values() if task.name in (as_names(tasks) or model.tasks)]
     cutoffs = {task.name: model.cutoff(task.name, target=target) for task in chosen}
     review = Review(cutoffs, report_cutoff, audit_share, seed)
     path = _destination(source, output, overwrite)
@@ -97,20 +97,20 @@ def code_file(
     lengths, unknown_shares = array("d"), array("d")
     with table_writer(path, _columns(chosen)) as append:
         for chunk in _chunks(_watched(documents)):
-            cleaned, probabilities = model._read([document.text for document in chunk])
+            cleaned, probabilities = model.read([document.text for document in chunk])
             append(_rows(model, chosen, chunk, cleaned, probabilities, review))
-            for measured in (Profile.of([each], model._view) for each in cleaned if each):
+            for measured in (Profile.of([each], model.view) for each in cleaned if each):
                 lengths.append(measured.words)
                 unknown_shares.append(measured.unknown_share)
         if not review.documents:
             raise InputError(f"{source_name(source)} has no row under its header. Export it again.")
 
     found = Profile(*(float(np.median(values or [0])) for values in (lengths, unknown_shares)))
-    warnings = drift(model._profile, found)
+    warnings = drift(model.profile, found)
     log(f"{path.name}: {review.documents:,} documents coded, {review.needs_review:,} to review")
     for warning in warnings:
         log(f"Warning: {warning}")
-    profile = pd.DataFrame([asdict(model._profile), asdict(found)], ["val", "this file"])
+    profile = pd.DataFrame([asdict(model.profile), asdict(found)], ["val", "this file"])
     reasons = {reason: review.reasons[reason] for reason in REASONS}
     return Coded(
         path, review.documents, review.needs_review, reasons, review.fields(), profile, warnings, dict(+notes)
@@ -154,7 +154,7 @@ def _rows(
     found: dict[str, np.ndarray],
     review: Review,
 ) -> list[list[Any]]:
-    answers = model._answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
+    answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
     rows = []
     for number, (document, text, answer) in enumerate(zip(chunk, cleaned, answers, strict=True)):
         flagged, reason = review.judge(document, answer, empty=not text)

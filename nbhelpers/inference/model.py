@@ -1,43 +1,48 @@
 """A trained model: raw text in, labels out."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.calibration import TARGETS, Calibration
-from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.explanation import Explanation, explain
+from nbhelpers.inference.explanation import Explanation, explanation
 from nbhelpers.inference.profile import Profile
+from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
-from nbhelpers.models.tokens import LAYERED, methods
+from nbhelpers.models.tokens import LAYERED
 from nbhelpers.models.view import View
 
 Texts = Iterable[str] | str
 
 
+@dataclass(eq=False, repr=False)
 class Model:
-    """Made by `load_model`. `name` is the catalogue's, and `id` tells this trained model from any other."""
+    """Made by `load_model`. `id` tells this trained model from any other.
 
-    def __init__(
-        self,
-        name: str,
-        id: str,
-        view: View,
-        classifier: Any,
-        tasks: Sequence[Task],
-        calibrations: Sequence[Calibration],
-        profile: Profile,
-    ) -> None:
-        self.name, self.id = name, id
-        self.methods = methods(name)
-        self.tasks = {task.name: "multi" if task.multilabel else "single" for task in tasks}
-        self._view, self._classifier, self._profile = view, classifier, profile
-        self._tasks = {task.name: task for task in tasks}
-        self._calibrations = dict(zip(self.tasks, calibrations, strict=True))
+    docs/api.md lists what is public; the rest serves the package.
+    """
+
+    name: str
+    id: str
+    family: str
+    view: View
+    classifier: Classifier
+    specs: dict[str, Task]
+    calibrations: dict[str, Calibration]
+    profile: Profile
+
+    @property
+    def tasks(self) -> dict[str, str]:
+        return {name: "multi" if task.multilabel else "single" for name, task in self.specs.items()}
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return self.classifier.methods
 
     def __repr__(self) -> str:
         return f"Model({self.id!r}, tasks={self.tasks})"
@@ -45,8 +50,8 @@ class Model:
     def predict_proba(self, texts: Texts) -> dict[str, pd.DataFrame]:
         """For each task, a row a text and a column a label."""
         raw, index = _listed(texts)
-        _, found = self._read(raw)
-        return {name: pd.DataFrame(found[name], index, task.labels) for name, task in self._tasks.items()}
+        _, found = self.read(raw)
+        return {name: pd.DataFrame(found[name], index, task.labels) for name, task in self.specs.items()}
 
     def predict(self, texts: Texts) -> pd.DataFrame:
         """For each task its label or list of labels, and the calibrated chance that this answer is right.
@@ -54,14 +59,14 @@ class Model:
         A text with nothing in it gets no label and a confidence of 0.
         """
         raw, index = _listed(texts)
-        return self._answers(*self._read(raw), index)
+        return self.answers(*self.read(raw), index)
 
-    def _answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
+    def answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
         columns: dict[str, Any] = {}
-        for name, task in self._tasks.items():
+        for name, task in self.specs.items():
             answers = zip(cleaned, task.decide(found[name]), strict=True)
             columns[name] = [answer if text else [] if task.multilabel else None for text, answer in answers]
-            confidence = self._calibrations[name](task.certainty(found[name]))
+            confidence = self.calibrations[name](task.certainty(found[name]))
             columns[f"{name}_confidence"] = confidence * np.array([bool(text) for text in cleaned])
         return pd.DataFrame(columns, index)
 
@@ -81,26 +86,22 @@ class Model:
         method = self.methods[0] if method is None else method
         if task not in list(self.tasks):
             raise unknown("task", task, self.tasks)
-        if label is not None and label not in self._tasks[task].labels:
-            raise unknown("label", label, self._tasks[task].labels)
+        if label is not None and label not in self.specs[task].labels:
+            raise unknown("label", label, self.specs[task].labels)
         if method not in self.methods:
             raise InputError(f"{self.name} has no method {method!r}. Choose from: {', '.join(self.methods)}.")
         if layer is not None:
             if method not in LAYERED:
                 raise InputError(f"Method {method!r} takes no layer. Only these do: {', '.join(LAYERED)}.")
-            if isinstance(layer, bool) or layer not in self._layers:
+            if isinstance(layer, bool) or layer not in self.classifier.layers:
                 raise InputError(
-                    f"The layer is {layer!r}. Give a whole number from 1 to {len(self._layers)}."
+                    f"The layer is {layer!r}. Give a whole number from 1 to {len(self.classifier.layers)}."
                 )
             layer = int(layer)
         _refuse_long([text])
-        return self._explain(text, self._tasks[task], label, method, layer)
-
-    @property
-    def _layers(self) -> range:
-        if "rollout" not in self.methods:
-            return range(0)
-        return range(1, self._classifier.networks[0].encoder.config.num_hidden_layers + 1)
+        column = None if label is None else self.specs[task].labels.index(label)
+        found = self.classifier.weigh(self.view.read(text), self.specs[task], column, method, layer)
+        return explanation(self.name, self.specs[task], method, layer, text, found)
 
     def cutoff(self, task: str, *, target: float = 0.97) -> float | None:
         """The confidence from which val showed the target accuracy; None if it never did."""
@@ -108,21 +109,14 @@ class Model:
             raise unknown("task", task, self.tasks)
         if target not in TARGETS:
             raise InputError(f"The target accuracy is {target}. Give a whole percentage from 0.50 to 0.99.")
-        return self._calibrations[task].cutoffs[TARGETS.index(target)]
+        return self.calibrations[task].cutoffs[TARGETS.index(target)]
 
-    def _read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
+    def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """-> the cleaned texts, and each task's probabilities."""
-        cleaned = [clean_text(text, mode=self._view.settings.cleaning) for text in raw]
-        return cleaned, self._probabilities(raw, cleaned)
-
-    def _probabilities(self, raw: Sequence[str], cleaned: Sequence[str]) -> dict[str, np.ndarray]:
-        logits = self._classifier.logits([self._view(text) for text in cleaned])
-        return {name: task.probabilities(logits[name]) for name, task in self._tasks.items()}
-
-    def _explain(
-        self, text: str, task: Task, label: str | None, method: str, layer: int | None
-    ) -> Explanation:
-        return explain(text, self.name, self._view, self._classifier, task, label, method, layer)
+        texts = [self.view.read(text) for text in raw]
+        return [text.cleaned for text in texts], self.classifier.probabilities(
+            texts, list(self.specs.values())
+        )
 
 
 def _listed(texts: Texts) -> tuple[list[str], pd.Index]:

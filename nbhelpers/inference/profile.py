@@ -21,6 +21,6 @@ class Profile:
     def of(cls, cleaned: Sequence[str], view: View) -> Self:
         reports = (words(text, view.settings.cleaning) for text in cleaned if text)
         measures = [
-            (len(each), sum(word not in view.common for word in each) / len(each)) for each in reports
+            (len(each), sum(not view.is_common(word) for word in each) / len(each)) for each in reports
         ]
         return cls(*np.median(measures or [(0, 0)], axis=0).tolist())

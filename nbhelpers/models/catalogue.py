@@ -1,53 +1,51 @@
-"""Every model by name: what it reads, its body and its head."""
+"""Every model by name: its family, what it reads, its head, and the settings of one run of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nbhelpers.errors import unknown
-
-Family = Literal["bert", "cnn", "hisan", "linear", "trees", "ensemble"]
+from nbhelpers import settings as config
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.models.family import FAMILIES
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model's parts. `fixed` holds the settings that make it that model, whatever the preset says."""
+    """A model's parts.
 
-    family: Family
-    head: str = ""
+    head: the name of a class in neural/heads.py, or a class that the user registered.
+    fixed: the settings that make it that model, whatever the preset says.
+    """
+
+    family: str
+    head: str | type = ""
     keep: Literal["all", "first", "last", "first-last"] = "all"
     fixed: dict[str, Any] = field(default_factory=dict)
 
 
 CATALOGUE = {
-    "bert-first": Recipe("bert", "mean", keep="first"),
-    "bert-last": Recipe("bert", "mean", keep="last"),
-    "bert-first-last": Recipe("bert", "mean", keep="first-last"),
-    "bert-max-pool": Recipe("bert", "max-logits"),
-    "bert-mean-pool": Recipe("bert", "mean"),
-    "bert-target-attention": Recipe("bert", "target"),
-    "bert-multilabel-attention": Recipe("bert", "label"),
-    "bert-long": Recipe("bert", "mean", keep="first", fixed={"window": 0}),
-    "plm-icd": Recipe("bert", "plm-icd", fixed={"window": 126, "max_windows": 40}),
-    "cnn": Recipe("cnn", "mean"),
-    "cnn-ml": Recipe("cnn", "label"),
-    "hisan": Recipe("hisan", "mean"),
-    "hisan-ml": Recipe("hisan", "label"),
+    "bert-first": Recipe("bert", "MeanPool", keep="first"),
+    "bert-last": Recipe("bert", "MeanPool", keep="last"),
+    "bert-first-last": Recipe("bert", "MeanPool", keep="first-last"),
+    "bert-max-pool": Recipe("bert", "MaxPool"),
+    "bert-mean-pool": Recipe("bert", "MeanPool"),
+    "bert-target-attention": Recipe("bert", "TargetAttention"),
+    "bert-multilabel-attention": Recipe("bert", "LabelAttention"),
+    "bert-long": Recipe("bert", "MeanPool", keep="first", fixed={"window": 0}),
+    "plm-icd": Recipe("bert", "PlmIcdAttention", fixed={"window": 126, "max_windows": 40}),
+    "cnn": Recipe("cnn", "MeanPool"),
+    "cnn-ml": Recipe("cnn", "LabelAttention"),
+    "hisan": Recipe("hisan", "MeanPool"),
+    "hisan-ml": Recipe("hisan", "LabelAttention"),
     "tfidf": Recipe("linear"),
     "keywords": Recipe("linear", fixed={"cleaning": "light"}),
     "fragments": Recipe("linear", fixed={"cleaning": "light", "letters": 6, "min_documents": 1}),
     "trees": Recipe("trees", fixed={"cleaning": "light"}),
     "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
 }
-
-ENCODERS = {
-    "bert-tiny": "google/bert_uncased_L-2_H-128_A-2",
-    "bert-base": "google-bert/bert-base-uncased",
-    "bluebert": "bionlp/bluebert_pubmed_mimic_uncased_L-12_H-768_A-12",
-    "bio-clinicalbert": "emilyalsentzer/Bio_ClinicalBERT",
-    "biomedbert": "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext",
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "modernbert": "answerdotai/ModernBERT-base",
-}
+BUILT_IN = tuple(CATALOGUE)
+BODIES = ("bert", "cnn", "hisan")
+SETTING_NAMES = sorted({name for family in FAMILIES.values() for name in family.settings.model_fields})
 
 
 def recipe(model: str) -> Recipe:
@@ -56,7 +54,51 @@ def recipe(model: str) -> Recipe:
     return CATALOGUE[model]
 
 
-def short_name(encoder: str) -> str:
-    """One spelling for each known encoder, so that its hub id and its short name give the same run."""
-    spelling = encoder.casefold().replace("_", "-")
-    return next((short for short, hub in ENCODERS.items() if spelling == short or encoder == hub), encoder)
+def register_model(name: str, *, body: str, head: type) -> None:
+    """Let `study.train(name)` and `load_model` build a head of your own on "bert", "cnn" or "hisan".
+
+    `head(width, labels)` must give a `layers.Head`. The registration lasts as long as this process.
+    """
+    from nbhelpers.models.neural.heads import Head
+
+    if body not in BODIES:
+        raise unknown("body", body, BODIES)
+    if not (isinstance(head, type) and issubclass(head, Head)):
+        raise InputError("head must be a subclass of nb.layers.Head: give the class, not an instance of it.")
+    CATALOGUE[own_name(name)] = Recipe(body, head)
+
+
+def own_name(name: object) -> str:
+    """A user's name for a model, which must not pass for one of ours in a table or a preset."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > 60:
+        raise InputError("Give your model a name of at most 60 characters, such as name='my-model'.")
+    if name.strip().casefold() in (*BUILT_IN, *FAMILIES, "majority", "all"):
+        raise InputError(f"The name {name!r} is taken by the package. Choose another, such as 'my-{name}'.")
+    return name.strip()
+
+
+def check(changes: Mapping[str, Any]) -> None:
+    """Refuse a setting that no model takes, or a value that no preset could make right."""
+    for family in FAMILIES.values():
+        family.settings.check(_given(changes))
+
+
+def resolve(model: str, preset: config.Preset, changes: Mapping[str, Any]) -> config.Settings:
+    """The settings of one run.
+
+    A setting of another family is ignored, so that one call can serve a list of models.
+    """
+    parts = recipe(model)
+    values = {**preset.get("all", {}), **preset.get(parts.family, {}), **parts.fixed}
+    values |= {**preset.get(model, {}), **_given(changes)}
+    if "cleaning" in parts.fixed:
+        values["cleaning"] = parts.fixed["cleaning"]
+    settings = FAMILIES[parts.family].settings.of(values)
+    return settings if settings.uses_encoder else settings.of(values | {"encoder": "", "lowercase": None})
+
+
+def _given(changes: Mapping[str, Any]) -> dict[str, Any]:
+    for name in changes:
+        if name not in SETTING_NAMES:
+            raise unknown("setting", name, SETTING_NAMES)
+    return {name: value for name, value in changes.items() if value is not None}

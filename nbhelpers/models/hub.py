@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models.catalogue import ENCODERS, short_name
+from nbhelpers.settings import ENCODERS, short_name
 from nbhelpers.storage import digest, file_digest, read_json
 
 # Hub repositories also hold TensorFlow, Flax and ONNX copies, which are gigabytes that we never read.

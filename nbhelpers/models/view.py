@@ -1,9 +1,12 @@
 """The part of a cleaned text that a model is shown: all of it, unless an ablation holds some back."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
 from pathlib import Path
 from typing import Self
 
+from nbhelpers.data.cleaning import clean_text, clean_with_spans
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.words import blank_rare
 from nbhelpers.settings import Settings
@@ -12,18 +15,53 @@ from nbhelpers.storage import read_json, write_json
 COMMON_DOCUMENTS = 5
 
 
+@lru_cache(maxsize=2**17)
+def word_hash(word: str) -> str:
+    """What a model keeps of a word that it need only recognise, since the word may be a patient's name."""
+    return blake2b(word.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+@dataclass(frozen=True, repr=False)
+class Reading:
+    """One text as it was written, as it was cleaned, and as the model is shown it."""
+
+    raw: str
+    cleaned: str
+    shown: str
+    settings: Settings
+
+    def origins(self) -> list[tuple[int, int]]:
+        """Each cleaned character's span in `raw`: its own if its word was kept, else the whole word's."""
+        cleaned, sources = clean_with_spans(self.raw, mode=self.settings.cleaning)
+        origins: list[tuple[int, int]] = []
+        for word, (start, end) in zip(cleaned.split(), sources, strict=True):
+            if len(word) == end - start and word.lower() == self.raw[start:end].lower():
+                origins += zip(range(start, end), range(start + 1, end + 1), strict=True)
+            else:
+                origins += [(start, end)] * len(word)
+            origins.append((end, end))  # the space that follows
+        return origins
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
-    """`common` holds the words in five or more training documents."""
+    """`common` holds the hashes of the words in five or more training documents."""
 
     settings: Settings
     pieces: Pieces | None
     common: frozenset[str]
 
+    def is_common(self, word: str) -> bool:
+        return word_hash(word) in self.common
+
+    def read(self, raw: str) -> Reading:
+        cleaned = clean_text(raw, mode=self.settings.cleaning)
+        return Reading(raw, cleaned, self(cleaned), self.settings)
+
     def __call__(self, cleaned: str) -> str:
         """Whatever stays keeps its offset, so that an explanation can find it in the original."""
         if self.settings.drop_rare_words:
-            cleaned = blank_rare(cleaned, self.settings.cleaning, self.common)
+            cleaned = blank_rare(cleaned, self.settings.cleaning, self.is_common)
         if self.pieces and (count := self.settings.first_pieces):
             spans = self.pieces.spans(cleaned)
             if len(spans) > count:
@@ -33,11 +71,13 @@ class View:
         return cleaned
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "common_words.json", sorted(self.common))
+        write_json(folder / "common_hashes.json", sorted(self.common))
         if self.pieces:
             self.pieces.save(folder)
 
     @classmethod
     def load(cls, folder: Path, settings: Settings) -> Self:
         pieces = Pieces.load(folder) if settings.uses_encoder else None
-        return cls(settings, pieces, frozenset(read_json(folder / "common_words.json")))
+        if (in_clear := folder / "common_words.json").exists():  # format 1
+            return cls(settings, pieces, frozenset(map(word_hash, read_json(in_clear))))
+        return cls(settings, pieces, frozenset(read_json(folder / "common_hashes.json")))

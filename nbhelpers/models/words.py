@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 # Light cleaning leaves "pT2a," and "0/12" as typed. Numbers stay whole, and letters part from digits.
 _WORD = {"gao": re.compile(r"\S+"), "light": re.compile(r"\d+(?:[./]\d+)*|[^\W\d_]+|\S")}
@@ -24,6 +24,6 @@ def common_words(texts: Iterable[str], cleaning: str, min_documents: int) -> lis
     return sorted((word for word, n in counts.items() if n >= min_documents), key=lambda w: (-counts[w], w))
 
 
-def blank_rare(cleaned: str, cleaning: str, common: frozenset[str]) -> str:
+def blank_rare(cleaned: str, cleaning: str, is_common: Callable[[str], bool]) -> str:
     """Overwrite rare words with spaces, so that every other word keeps its place."""
-    return _WORD[cleaning].sub(lambda m: m[0] if m[0].lower() in common else " " * len(m[0]), cleaned)
+    return _WORD[cleaning].sub(lambda m: m[0] if is_common(m[0].lower()) else " " * len(m[0]), cleaned)

@@ -6,12 +6,10 @@ import numpy as np
 from scipy import optimize
 
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.ensemble import Blend, Ensemble, mixed
+from nbhelpers.inference.ensemble import Blend, mixed
 from nbhelpers.inference.folder import load_model
-from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run
-from nbhelpers.training.fit import Fitted, finish
-from nbhelpers.training.material import Material
+from nbhelpers.training.fit import Assignment, Fit
 
 FOLDS = 5
 LEAST_WEIGHT = 0.05  # a member with less changes few answers, and would still have to read every document
@@ -22,14 +20,16 @@ def choose_members(
 ) -> list[str]:
     """The names of the members' folders. By default, the study's runs that answer all the tasks."""
     known: dict[Run | str, Run] = {key: run for run in finished for key in (run, run.name, run.path.name)}
-    fit = [run for run in finished if run.model != "ensemble" and set(tasks) <= set(run.tasks)]
+    able = [run for run in finished if "members" not in run.settings and set(tasks) <= set(run.tasks)]
     if wanted is None:
-        wanted = [run for run in fit if not run.scratch]
+        wanted = [run for run in able if run.loadable and not run.scratch]
     members = set()
     for each in [wanted] if isinstance(wanted, Run | str) else wanted:
         if each not in known:
             raise unknown("run of this study:", getattr(each, "name", each), [run.name for run in finished])
-        if known[each] not in fit:
+        if not known[each].loadable:
+            load_model(known[each].path)  # for its error, which says why
+        if known[each] not in able:
             raise InputError(
                 f"{known[each].name} cannot be a member: it is an ensemble, or lacks one of {list(tasks)}."
             )
@@ -39,18 +39,21 @@ def choose_members(
     return sorted(members)
 
 
-def blend(request: Request, members: Sequence[Run], material: Material) -> Fitted:
+def fit(job: Assignment) -> Fit:
     """Each val document is predicted with weights fitted on other patients.
 
     Otherwise the val score, the calibration and the cut-offs would all flatter the ensemble.
     """
+    material, members = (
+        job.material,
+        [Run(job.material.folder / "runs" / name) for name in job.settings.members],
+    )
     patients = np.unique(material.documents["patient"].iloc[material.rows("val")], return_inverse=True)[1]
-    folds = np.random.default_rng(request.seed).permutation(len(patients))[patients] % FOLDS
-    tasks = [material.task(name) for name in request.tasks]
+    folds = np.random.default_rng(job.seed).permutation(len(patients))[patients] % FOLDS
     weights: dict[str, np.ndarray] = {}
     probabilities: dict[str, list[np.ndarray]] = {"val": [], "test": []}
-    for task in tasks:
-        val = np.array([run._probabilities(task.name, "val") for run in members])
+    for task in job.tasks:
+        val = np.array([run.array(task.name, "val") for run in members])
         truth = material.truth(task.name, "val")
         y, labelled = task.matrix(truth), np.array([value is not None for value in truth], bool)
         products = np.zeros((FOLDS, len(members), len(members)))
@@ -64,20 +67,23 @@ def blend(request: Request, members: Sequence[Run], material: Material) -> Fitte
             held_out[folds == fold] = mixed(others, list(val[:, folds == fold]))
         weights[task.name] = best_weights(products.sum(axis=0))
         probabilities["val"].append(held_out)
-        tested = [run._probabilities(task.name, "test") for run in members]
+        tested = [run.array(task.name, "test") for run in members]
         probabilities["test"].append(mixed(weights[task.name], tested))
 
     used = np.flatnonzero(np.any(list(weights.values()), axis=0)).tolist()
     read = np.ones(len(material.documents))
     for split in probabilities:
-        read[material.rows(split)] = np.max(
-            [members[n]._documents(split)["share_read"] for n in used], axis=0
-        )
+        read[material.rows(split)] = np.max([members[n].documents(split)["share_read"] for n in used], axis=0)
     classifier = Blend(
         [load_model(members[number].path) for number in used],
         {task: each[used].tolist() for task, each in weights.items()},
     )
-    return finish(request, material, Ensemble, classifier, probabilities, [], read)
+    ids = [member.id for member in classifier.members]
+    resolved = {
+        "weights": {task: dict(zip(ids, each, strict=True)) for task, each in classifier.weights.items()}
+    }
+    seconds = sum(run.seconds for run in members)
+    return Fit(classifier, job.tasks, probabilities, read, [], resolved, seconds, " of its members' training")
 
 
 def best_weights(products: np.ndarray) -> np.ndarray:

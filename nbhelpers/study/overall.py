@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import ROUNDING, _groups, _summary, resample
+from nbhelpers.analysis.bootstrap import ROUNDING, numbered, resample, summary
 from nbhelpers.analysis.metrics import Scores, metric_names, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
@@ -33,13 +33,13 @@ def mean_scores(
             )
         for name in set(names) - set(run.tasks):
             raise unknown(f"task of {run.name}:", name, run.tasks)
-    found = {run: _resampled([run._scored(name, split) for name in names]) for run in {reference, *runs}}
+    found = {run: _resampled([run.scored(name, split) for name in names]) for run in {reference, *runs}}
     rows = {}
     for run in runs:
         patients, scores = found[run]
         gap = scores - found[reference][1]
         gap[np.abs(gap) < ROUNDING] = 0
-        rows[run.name] = (patients, *_summary(scores), *_summary(gap))
+        rows[run.name] = (patients, *summary(scores), *summary(gap))
     return pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("run")
 
 
@@ -59,4 +59,4 @@ def _resampled(tasks: Sequence[Predictions]) -> tuple[int, np.ndarray]:
             ]
         return {"mean": ratio(np.where(present, values, 0).sum(axis=0), present.sum(axis=0))}
 
-    return len(set(patients)), resample(mean, ["mean"], _groups(patients), RESAMPLES, 0)["mean"]
+    return len(set(patients)), resample(mean, ["mean"], numbered(patients), RESAMPLES, 0)["mean"]

@@ -1,9 +1,8 @@
 """A run folder: one trained model, its learning curves and its saved predictions."""
 
-import filecmp
 import os
-import shutil
-from functools import cached_property
+from dataclasses import asdict
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +14,34 @@ from safetensors.numpy import save_file
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.ensemble import Blend
-from nbhelpers.inference.folder import file_names, save_model
+from nbhelpers.inference.folder import load_model, model_record, save_model
+from nbhelpers.models.catalogue import CATALOGUE
 from nbhelpers.models.task import Task
-from nbhelpers.storage import read_record, reading, staged, write_record
+from nbhelpers.progress import log
+from nbhelpers.storage import file_digest, folder_digests, read_record, reading, staged, write_record
 from nbhelpers.study.request import Request
-from nbhelpers.training.fit import SCORED, Fitted
+from nbhelpers.training.fit import SCORED, Judged
 from nbhelpers.training.material import Material, labels_of, predictions
 
 _HISTORY = ["part", "epoch", "loss", "val_score", "seconds"]
 
 
 class Run:
-    """Made by `Study.train`. docs/api.md lists its attributes."""
+    """Made by `Study.train`. docs/api.md lists what is public; the rest serves the package."""
 
     def __init__(self, path: Path) -> None:
         record = read_record(path / "run.json")
         self.path = path
         with reading(path / "run.json"):
-            self._request = request = Request.restore(record["request"])
+            self.request = request = Request.restore(record["request"])
             self.name: str = record["name"]
             self.corpus: str = record["corpus"]
             self.settings: dict[str, Any] = request.settings.model_dump(mode="json") | record["resolved"]
             self.seconds: float = record["seconds"]
             self.parameters: int = record["parameters"]
             self.val_scores = {task: np.nan if s is None else s for task, s in record["val_scores"].items()}
+        self.splits: list[str] = record.get("splits", list(SCORED))
+        self._answers, self._unchecked = record.get("answers"), record.get("files", {})
         self.model, self.tasks, self.seed = request.model, request.tasks, request.seed
         self.encoder: str = self.settings["encoder"]
         if Path(self.encoder).is_absolute():
@@ -59,6 +61,11 @@ class Run:
         return (self.path / "scratch").exists()
 
     @property
+    def loadable(self) -> bool:
+        """False for a run of predictions only, and for one whose head is not registered in this process."""
+        return not self._answers and self.model in CATALOGUE
+
+    @property
     def val_score(self) -> float:
         """The mean over tasks of accuracy or micro-F1 on val: what training and search maximise."""
         return float(pd.Series(self.val_scores).mean())
@@ -70,92 +77,139 @@ class Run:
 
     @property
     def history(self) -> pd.DataFrame:
-        return pd.read_parquet(self.path / "history.parquet")
+        with reading(self.path / "history.parquet"):
+            return pd.read_parquet(self._whole("history.parquet"))
 
     def predictions(self, split: str = "test") -> pd.DataFrame:
         """A row a document: id, the share that was read, and each task's answer, confidence and truth."""
-        saved = self._documents(split)
+        saved, calibrations = self.documents(split), self._model["calibrations"]
         table = saved[["id", "share_read"]].copy()
         for number, name in enumerate(self.tasks):
-            task, probabilities = self._task(name), self._probabilities(name, split)
-            calibration = Calibration(**self._model["calibrations"][number])
+            task, probabilities = self.task(name), self.array(name, split)
             table[name] = task.decide(probabilities)
-            table[f"{name}_confidence"] = calibration(task.certainty(probabilities))
+            certainty = task.certainty(probabilities)
+            table[f"{name}_confidence"] = (
+                Calibration(**calibrations[number])(certainty) if calibrations else np.nan
+            )
             table[f"{name}_truth"] = labels_of(saved[f"truth-{number}"])
         return table
 
     def probabilities(self, task: str, split: str = "test") -> pd.DataFrame:
         """A row a document, by id, and a column a label."""
-        ids = pd.Index(self._documents(split)["id"])
-        return pd.DataFrame(self._probabilities(task, split), ids, self._task(task).labels)
+        ids = pd.Index(self.documents(split)["id"])
+        return pd.DataFrame(self.array(task, split), ids, self.task(task).labels)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Copy the model, without any document's predictions, to a folder of its own."""
-        target, source = Path(path).expanduser().absolute(), self.path / "model"
+        """Write the model, without any document's predictions, to a folder of its own."""
+        # Loaded and saved, not copied: that refuses a damaged one, and drops the words that format 1 kept.
+        model, target = load_model(self.path), Path(path).expanduser().absolute()
         if target.is_file() or (target.is_dir() and any(target.iterdir())):
-            if all(_same_bytes(source / name, target / name) for name in file_names(source)):
-                return Path(path).expanduser()
-            raise InputError(
-                f"{path} already holds something else. Export to a new folder, or delete that one."
-            )
-        with staged(target) as draft:
-            shutil.copytree(source, draft)
-            if target.is_dir():
-                target.rmdir()  # Windows will not rename over an empty folder
+            if not self._exported_to(target):
+                raise InputError(
+                    f"{path} already holds something else. Export to a new folder, or delete that one."
+                )
+        else:
+            with staged(target) as draft:
+                save_model(model, draft)
+                if target.is_dir():
+                    target.rmdir()  # Windows will not rename over an empty folder
         return Path(path).expanduser()
 
-    def _scored(self, name: str, split: str, ids: Any = None) -> Predictions:
-        saved = self._documents(split)
+    def scored(self, name: str, split: str, ids: Any = None) -> Predictions:
+        saved = self.documents(split)
         rows = np.arange(len(saved)) if ids is None else np.flatnonzero(saved["id"].isin(ids))
         truth = labels_of(saved[f"truth-{self.tasks.index(name)}"].iloc[rows])
-        return predictions(
-            self._task(name), self._probabilities(name, split)[rows], truth, saved["patient"].iloc[rows]
-        )
+        return predictions(self.task(name), self.array(name, split)[rows], truth, saved["patient"].iloc[rows])
 
-    @cached_property
-    def _model(self) -> dict[str, Any]:
-        return read_record(self.path / "model" / "model.json")
-
-    def _task(self, name: str) -> Task:
+    def task(self, name: str) -> Task:
         if name not in self.tasks:
             raise unknown("task", name, self.tasks)
         return Task(**self._model["tasks"][self.tasks.index(name)])
 
-    def _documents(self, split: str) -> pd.DataFrame:
+    def documents(self, split: str) -> pd.DataFrame:
         if split not in SCORED:
             raise unknown("split", split, SCORED)
-        return pd.read_parquet(self.path / f"{split}.parquet")
+        if split not in self.splits:
+            raise InputError(f"{self.name} has no answers for the {split} split. Leave it out, or use test.")
+        with reading(self.path / f"{split}.parquet"):
+            return pd.read_parquet(self._whole(f"{split}.parquet"))
 
-    def _probabilities(self, name: str, split: str) -> np.ndarray:
-        with safe_open(self.path / f"{split}.safetensors", "numpy") as saved:
-            return saved.get_tensor(str(self.tasks.index(self._task(name).name)))
+    def array(self, name: str, split: str) -> np.ndarray:
+        """A task's probabilities, (documents, labels)."""
+        key, file = str(self.tasks.index(self.task(name).name)), f"{split}.safetensors"
+        with reading(self.path / file), safe_open(self._whole(file), "numpy") as saved:
+            return saved.get_tensor(key)
+
+    def verify(self) -> None:
+        """Raise an InputError that names the first file that is missing or damaged."""
+        if not self._answers:
+            model_record(self.path / "model", check_files=True)
+        self.history  # noqa: B018 (reading is the check)
+        for split in self.splits:
+            self.documents(split)
+            self.array(self.tasks[-1], split)
+
+    @cached_property
+    def _model(self) -> dict[str, Any]:
+        return self._answers or model_record(self.path / "model", check_files=False)
+
+    def _exported_to(self, folder: Path) -> bool:
+        """The calibration tells this model from one trained by the same request on other reports."""
+        try:
+            there = model_record(folder, check_files=True)
+        except InputError:
+            return False
+        return all(there[key] == self._model[key] for key in ("id", "tasks", "calibrations", "profile"))
+
+    def _whole(self, name: str) -> Path:
+        """A file's path, once its sum has been checked. Format 1 has no sums."""
+        if name in self._unchecked and file_digest(self.path / name) != self._unchecked[name]:
+            raise ValueError(name)
+        self._unchecked.pop(name, None)
+        return self.path / name
 
 
-def write_run(folder: Path, request: Request, fitted: Fitted, material: Material, **facts: Any) -> None:
+def finished_runs(study: Path) -> list[Run]:
+    """A run that cannot be opened is named and left out, so that the others work."""
+    runs = []
+    for folder in sorted(study.glob("runs/[!.]*/")):
+        try:
+            runs.append(Run(folder))
+        except InputError as error:
+            _report(folder, str(error))
+    return runs
+
+
+@cache  # once, not at each look at the study
+def _report(folder: Path, fault: str) -> None:
+    log(f"Run {folder.name} is set aside: {fault.replace(f'{folder}{os.sep}', '')}")
+
+
+def write_run(folder: Path, request: Request, judged: Judged, material: Material, **facts: Any) -> None:
     """Tasks go by number within files, since a user's task name may be anything."""
-    save_model(fitted.model, folder / "model")
-    pd.DataFrame(fitted.history, columns=_HISTORY).to_parquet(folder / "history.parquet")
-    for split in SCORED:
+    fit, model = judged.fit, judged.model
+    folder.mkdir()
+    pd.DataFrame(fit.history, columns=_HISTORY).to_parquet(folder / "history.parquet")
+    for split, probabilities in fit.probabilities.items():
         rows = material.rows(split)
-        saved = material.documents.iloc[rows][["id", "patient"]].assign(share_read=fitted.read[rows])
+        saved = material.documents.iloc[rows][["id", "patient"]].assign(share_read=fit.read[rows])
         for number, task in enumerate(request.tasks):
             saved[f"truth-{number}"] = material.truth(task, split)
         saved.to_parquet(folder / f"{split}.parquet", index=False)
-        arrays = {
-            str(number): np.ascontiguousarray(p) for number, p in enumerate(fitted.probabilities[split])
-        }
+        arrays = {str(number): np.ascontiguousarray(each) for number, each in enumerate(probabilities)}
         save_file(arrays, folder / f"{split}.safetensors")
-    pieces, classifier = fitted.model._view.pieces, fitted.model._classifier
-    resolved: dict[str, Any] = {"lowercase": pieces.lowercase} if pieces else {}
-    if hasattr(request.settings, "window"):
-        resolved["window"] = classifier.reader.size
-    if isinstance(classifier, Blend):
-        ids = [member.id for member in classifier.members]
-        resolved["weights"] = {t: dict(zip(ids, w, strict=True)) for t, w in classifier.weights.items()}
-    scores = {task: None if np.isnan(score) else score for task, score in fitted.val_scores.items()}
-    record = {"request": request.record(), "resolved": resolved, "val_scores": scores}
-    write_record(folder / "run.json", {**facts, **record, "parameters": classifier.parameter_count()})
-
-
-def _same_bytes(first: Path, second: Path) -> bool:
-    return second.is_file() and filecmp.cmp(first, second, shallow=False)
+    pieces = model.view.pieces if model else None
+    record = {
+        "request": request.record(),
+        "resolved": fit.resolved | ({"lowercase": pieces.lowercase} if pieces else {}),
+        "val_scores": {task: None if np.isnan(score) else score for task, score in judged.val_scores.items()},
+        "parameters": model.classifier.parameter_count() if model else 0,
+        "splits": list(fit.probabilities),
+        "files": folder_digests(folder),
+    }
+    if model:
+        save_model(model, folder / "model")
+    else:  # what model.json would hold
+        parts: dict[str, Any] = {"tasks": judged.tasks, "calibrations": judged.calibrations}
+        record["answers"] = {key: list(map(asdict, each.values())) for key, each in parts.items()}
+    write_record(folder / "run.json", facts | record)

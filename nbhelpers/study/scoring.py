@@ -68,7 +68,7 @@ class Sample:
 
     def _predictions(self, entry: Entry, name: str) -> Predictions:
         if isinstance(entry, Run):
-            return entry._scored(name, self.split, self.ids)
+            return entry.scored(name, self.split, self.ids)
         documents = self.material.documents.iloc[self.material.rows(self.split)]
         if self.ids is not None:
             documents = documents[documents["id"].isin(self.ids)]
@@ -87,7 +87,9 @@ def _name(entry: Entry) -> str:
 
 
 def _best_on_val(entries: Sequence[Entry], task: str) -> Run | None:
-    return max((e for e in entries if isinstance(e, Run)), key=lambda run: run.val_scores[task], default=None)
+    """A run without a val score is the reference only if no other has one."""
+    runs = [entry for entry in entries if isinstance(entry, Run)]
+    return max(runs, key=lambda run: np.nan_to_num(run.val_scores[task], nan=-1), default=None)
 
 
 def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:

@@ -13,18 +13,19 @@ from filelock import FileLock
 
 from nbhelpers import settings as config
 from nbhelpers.data.corpus import Corpus, Kind
+from nbhelpers.data.files.reader import Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models import hub
-from nbhelpers.models.catalogue import CATALOGUE
+from nbhelpers.models import catalogue, hub
+from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.storage import digest, read_record, reading, staged, write_record
+from nbhelpers.study.answers import read_answers
 from nbhelpers.study.blending import choose_members
 from nbhelpers.study.request import Request
-from nbhelpers.study.run import Run
+from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
-from nbhelpers.study.trainer import Trainer, finished_runs
-from nbhelpers.training.cache import Cache
+from nbhelpers.study.trainer import Trainer
 from nbhelpers.training.fit import SCORED
 from nbhelpers.training.material import Material, labels_of
 
@@ -68,7 +69,7 @@ class Study:
         folder, values = Path(path).expanduser().resolve(), config.read_preset(preset)
         if folder.is_file():
             raise InputError(f"{path} is a file. Give a folder for the study.")
-        values["all"]["encoder"] = encoder = config.resolve(
+        values["all"]["encoder"] = encoder = catalogue.resolve(
             "bert-first", values, {"encoder": encoder}
         ).encoder
         split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share)
@@ -111,53 +112,59 @@ class Study:
 
     @property
     def documents(self) -> pd.DataFrame:
-        return self._material.documents.copy()
+        return self.material.documents.copy()
 
     @property
     def evidence(self) -> pd.DataFrame:
-        return pd.read_parquet(self.path / "corpus" / "evidence.parquet")
+        return self._table("evidence")
 
     @property
     def titles(self) -> pd.DataFrame:
-        return pd.read_parquet(self.path / "corpus" / "titles.parquet")
+        return self._table("titles")
 
     @property
     def runs(self) -> list[Run]:
-        """Finished runs in the catalogue's order, without scratch ones."""
+        """Finished runs in the catalogue's order and then the user's own, without scratch ones."""
         kept = [run for run in finished_runs(self.path) if not run.scratch]
-        return sorted(kept, key=lambda run: (list(CATALOGUE).index(run.model), run.name))
+        order = {model: place for place, model in enumerate(catalogue.BUILT_IN)}
+        return sorted(kept, key=lambda run: (order.get(run.model, len(order)), run.name))
 
     def settings(self, model: str, **changes: Any) -> dict[str, Any]:
         """The settings that `train` would use."""
-        return config.resolve(model, self._preset, changes).model_dump(mode="json")
+        return catalogue.resolve(model, self._preset, changes).model_dump(mode="json")
 
     def lengths(self, *, encoder: str | None = None) -> pd.Series:
         """Each cleaned document's uncut length in an encoder's pieces, aligned with `documents`."""
-        settings = config.resolve("bert-first", self._preset, {"encoder": encoder})
+        settings = catalogue.resolve("bert-first", self._preset, {"encoder": encoder})
 
         def count() -> dict[str, np.ndarray]:
             pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
             return {
                 "lengths": np.array(
-                    [len(ids) for ids in pieces.ids(self._material.cleaned(settings.cleaning))]
+                    [len(ids) for ids in pieces.ids(self.material.cleaned(settings.cleaning))]
                 )
             }
 
         key = ["lengths", settings.cleaning, settings.lowercase, hub.fingerprint(settings.encoder)]
-        return pd.Series(self._material.cache.arrays(key, count)["lengths"], name="pieces")
+        return pd.Series(self.material.cache.arrays(key, count)["lengths"], name="pieces")
 
     def train(
-        self, model: str, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+        self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
     ) -> Run:
-        """Train a model, or return the same request's finished run. A setting of None is the preset's."""
-        job = self._job(model, tasks=tasks, seed=seed, scratch=scratch, **settings)
-        if not job.finished():
-            job.carry_out(self._material)
-        run = job.finished()
-        assert run is not None
-        if run.scratch and not scratch:
-            (run.path / "scratch").unlink(missing_ok=True)
-        return run
+        """Train a model, or return the same request's finished run. A setting of None is the preset's.
+
+        `model` is a model's name, or a scikit-learn estimator of raw texts, which then needs `name=`.
+        """
+        return self._run(self.trainer(model, tasks=tasks, seed=seed, scratch=scratch, **settings))
+
+    def add_predictions(self, name: str, predictions: Source) -> Run:
+        """Make a run of outside answers: a DataFrame or file with a column `id` and one for each task.
+
+        It must cover the test split, and val wholly or not at all. A blank answer is wrong.
+        """
+        answers = read_answers(predictions, self.material)
+        request = Request.of_own(name, "answers", list(answers), 0, answers)
+        return self._run(self._trainer_of(request, False, answers))
 
     def scores(
         self,
@@ -169,7 +176,7 @@ class Study:
         ids: Any = None,
     ) -> pd.DataFrame:
         """Each metric with its 95% bootstrap interval. "majority" may stand among the runs."""
-        table = self._sample(split, tasks, ids).scores(self._entries(runs), _listed(metrics))
+        table = self._sample(split, tasks, ids).scores(self._entries(runs, split), _listed(metrics))
         return self._titled(table, split)
 
     def compare(
@@ -183,8 +190,8 @@ class Study:
         ids: Any = None,
     ) -> pd.DataFrame:
         """Each run minus the reference, on the same resamples. The default is each task's best on val."""
-        against = None if reference is None else self._entries(reference)[0]
-        table = self._sample(split, tasks, ids).compare(self._entries(runs), against, _listed(metrics))
+        against = None if reference is None else self._entries(reference, split)[0]
+        table = self._sample(split, tasks, ids).compare(self._entries(runs, split), against, _listed(metrics))
         return self._titled(table, split)
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
@@ -192,25 +199,53 @@ class Study:
         return self._sample(split, tasks, ids).label_counts()
 
     @cached_property
-    def _material(self) -> Material:
-        documents = pd.read_parquet(self.path / "corpus" / "documents.parquet")
+    def material(self) -> Material:
+        documents = self._table("documents")
         for task in (task for task, kind in self.tasks.items() if kind == "multi"):
             documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
-        return Material(documents, self.tasks, Cache(self.path / "cache"))
+        return Material(self.path, documents, self.tasks)
 
-    def _job(
-        self, model: str, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+    def trainer(
+        self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
     ) -> Trainer:
+        """What `train` would do, not yet done."""
         if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**32:
             raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
-        if model == "ensemble":  # its members keep their own settings, so it has no others
-            members = choose_members(
-                finished_runs(self.path), settings.pop("members", None), self._chosen(tasks)
+        chosen = self._chosen(tasks)
+        if hasattr(model, "fit"):
+            name = settings.pop("name", None)
+            if isinstance(model, type) or not (hasattr(model, "get_params") and hasattr(model, "predict")):
+                raise InputError(
+                    "Give an instance of a scikit-learn classifier, or a pipeline that ends in one."
+                )
+            for key in (key for key, value in settings.items() if value is not None):
+                raise InputError(
+                    f"An estimator takes no setting, such as {key}. Set its own parameters instead."
+                )
+            return self._trainer_of(
+                Request.of_own(name, "estimator", chosen, int(seed), model), scratch, model
             )
-            config.check(settings)
-            settings = {"members": members}
-        request = Request.make(model, self._chosen(tasks), int(seed), self._preset, settings)
-        return Trainer(self.path, request, request.name(self._preset, list(self.tasks)), self.corpus, scratch)
+        if "members" in FAMILIES[catalogue.recipe(model).family].settings.model_fields:
+            members = choose_members(finished_runs(self.path), settings.pop("members", None), chosen)
+            catalogue.check(settings)
+            settings = {"members": members}  # they keep their own settings, so it has no others
+        return self._trainer_of(Request.make(model, chosen, int(seed), self._preset, settings), scratch)
+
+    def _trainer_of(self, request: Request, scratch: bool, own: Any = None) -> Trainer:
+        return Trainer(
+            self.path, request, request.name(self._preset, list(self.tasks)), self.corpus, scratch, own
+        )
+
+    def _run(self, trainer: Trainer) -> Run:
+        run = trainer.run(lambda: self.material)
+        assert run is not None
+        if run.scratch and not trainer.scratch:
+            (run.path / "scratch").unlink(missing_ok=True)
+        return run
+
+    def _table(self, name: str) -> pd.DataFrame:
+        with reading(path := self.path / "corpus" / f"{name}.parquet"):
+            return pd.read_parquet(path)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""
@@ -223,13 +258,13 @@ class Study:
         if split not in SCORED:
             raise unknown("split", split, SCORED)
         chosen = _listed(ids)
-        if strays := len(set(chosen or ()) - set(self._material.documents["id"])):
+        if strays := len(set(chosen or ()) - set(self.material.documents["id"])):
             raise InputError(
                 f"{strays:,} of the ids name no document. Give ids as text, as in study.documents['id']."
             )
-        return Sample(self._material, split, self._chosen(tasks), chosen)
+        return Sample(self.material, split, self._chosen(tasks), chosen)
 
-    def _entries(self, runs: Runs) -> list[Entry]:
+    def _entries(self, runs: Runs, split: str) -> list[Entry]:
         known: dict[str, Entry] = {
             "majority": "majority",
             **{run.name: run for run in finished_runs(self.path)},
@@ -237,7 +272,9 @@ class Study:
         if runs is None and not self.runs:
             raise InputError("This study has no finished run yet. Run one of notebooks 02 to 07 first.")
         entries: list[Entry] = []
-        for run in self.runs if runs is None else [runs] if isinstance(runs, Run | str) else runs:
+        if runs is None:
+            runs = [run for run in self.runs if split in run.splits]
+        for run in [runs] if isinstance(runs, Run | str) else runs:
             if isinstance(run, Run) and run not in known.values():
                 raise InputError(f"{run.name} belongs to another study. Score it with that one.")
             if not isinstance(run, Run) and run not in known:

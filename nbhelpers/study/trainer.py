@@ -6,90 +6,115 @@ import shutil
 import subprocess
 import sys
 import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
+from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
 from nbhelpers.errors import InputError
+from nbhelpers.models.catalogue import BUILT_IN
+from nbhelpers.models.family import FAMILIES
 from nbhelpers.progress import log
-from nbhelpers.settings import EnsembleSettings
-from nbhelpers.storage import staged
-from nbhelpers.study.blending import blend
+from nbhelpers.storage import DRAFT, staged, sweep
 from nbhelpers.study.request import Request
-from nbhelpers.study.run import Run, write_run
-from nbhelpers.training.fit import Fitted, fit
+from nbhelpers.study.run import Run, finished_runs, write_run
+from nbhelpers.training.fit import Assignment, Judged, judge
 from nbhelpers.training.material import Material
 
 
-def finished_runs(study: Path) -> list[Run]:
-    return [Run(record.parent) for record in sorted(study.glob("runs/[!.]*/run.json"))]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trainer:
+    """`own` is the user's estimator or answers, for the families that take one."""
+
     study: Path
     request: Request
     name: str
     corpus: str
     scratch: bool
+    own: Any = None
 
     def finished(self) -> Run | None:
         # By the stored request, not the folder's name: a later release with more settings names folders anew.
         wanted = self.request.id
-        return next((run for run in finished_runs(self.study) if run._request.id == wanted), None)
+        return next((run for run in finished_runs(self.study) if run.request.id == wanted), None)
 
-    def carry_out(self, material: Material) -> None:
-        work = self.study / "work" / self.request.id
+    def run(self, material: Callable[[], Material]) -> Run | None:
+        """The request's run, trained unless it is there and whole. Under torchrun, only rank 0 gets it."""
+        if stored := self.finished():
+            try:
+                stored.verify()
+            except InputError:
+                self._set_aside(stored.path)
+        if not self.finished():
+            self._carry_out(material())
+        # Not the whole folder, which may be one that the user also keeps files in.
+        for part in ("corpus", "cache", "runs", "work", "views", "coded"):
+            sweep((self.study / part).rglob(f"{DRAFT}*"))
+        return self.finished()
+
+    def _carry_out(self, material: Material) -> None:
+        request, work = self.request, self.study / "work" / self.request.id
         work.parent.mkdir(exist_ok=True)
-        under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-        if getattr(self.request.settings, "processes", 1) > 1 and not under_torchrun:
+        tasks = [material.task(name) for name in request.tasks]
+        job = Assignment(
+            request.model, request.seed, request.settings, tasks, material, work, self.name, self.own
+        )
+        family, under_torchrun = FAMILIES[request.family], "TORCHELASTIC_RUN_ID" in os.environ
+        if getattr(request.settings, "processes", 1) > 1 and not under_torchrun:
             # A lock of its own, since the first worker takes the other. A second job's workers would
             # otherwise wait for that one until they timed out, and then train the run again.
             with FileLock(work.with_suffix(".launch.lock")):
                 if not self.finished():
                     self._launch()
-        elif isinstance(self.request.settings, EnsembleSettings):
-            members = [Run(self.study / "runs" / name) for name in self.request.settings.members or ()]
-            self._save(blend(self.request, members, material), material, sum(run.seconds for run in members))
         elif under_torchrun and os.environ["RANK"] != "0":
-            fit(self.request, material, work=work, title=self.name)
+            family.fit(job)
         else:
             with FileLock(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
-                    fitted = fit(self.request, material, work=work, title=self.name)
-                    # A resumed job's earlier epochs are not on this clock.
-                    seconds = max(
-                        time.monotonic() - started, sum(epoch["seconds"] for epoch in fitted.history)
-                    )
-                    self._save(fitted, material, seconds)
+                    judged = judge(family.fit(job), job, id=request.id, family=request.family)
+                    self._save(judged, material, max(time.monotonic() - started, judged.fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 
-    def _save(self, fitted: Fitted, material: Material, seconds: float) -> None:
+    def _set_aside(self, folder: Path) -> None:
+        """Moved, not deleted: the rest of a damaged run may have taken days to train."""
+        place = self.study / "damaged" / f"{folder.name}-{uuid.uuid4().hex[:6]}"
+        place.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # a rival job has moved it
+            folder.rename(place)
+            log(f"{self.name}: its damaged folder is now damaged/{place.name}")
+
+    def _save(self, judged: Judged, material: Material, seconds: float) -> None:
         target = self.study / "runs" / self.request.id
         with FileLock(self.study / "work" / "saving.lock"):
-            for leftover in self.study.glob("runs/.*.*-*"):  # drafts of jobs that were killed while saving
-                shutil.rmtree(leftover, ignore_errors=True)
             if self.finished():
                 return
-            # Two encoder folders may share a name; their runs may not.
+            if target.exists():
+                self._set_aside(target)
+            # Two encoder folders, or two versions of a user's model, may share a name; their runs may not.
             taken = self.name in [run.name for run in finished_runs(self.study)]
             name = f"{self.name} #{self.request.id[-6:]}" if taken else self.name
             with staged(target) as draft:
                 write_run(
-                    draft, self.request, fitted, material, name=name, corpus=self.corpus, seconds=seconds
+                    draft, self.request, judged, material, name=name, corpus=self.corpus, seconds=seconds
                 )
                 if self.scratch:
                     (draft / "scratch").touch()
-        count = (fitted.read < 1).sum()
+        run, count = Run(target), (judged.fit.read < 1).sum()
         documents = "1 document was" if count == 1 else f"{count:,} documents were"
         cut = f"; {documents} not read in full" if count else ""
-        spent = " of its members' training" if isinstance(self.request.settings, EnsembleSettings) else ""
-        log(f"{name}: val score {Run(target).val_score:.3f} after {seconds:,.0f} s{spent}{cut}")
+        score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
+        log(f"{name}: {score} after {seconds:,.0f} s{judged.fit.remark}{cut}")
 
     def _launch(self) -> None:
         """New processes, never forks: a fork hangs once torch has used threads or a GPU in this one."""
+        if self.request.model not in BUILT_IN:
+            raise InputError("New processes would not know your registered head. Train it with processes=1.")
         settings = self.request.record()["settings"]
         options = {
             "tasks": self.request.tasks,
@@ -102,7 +127,7 @@ class Trainer:
             *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
             *("-m", "nbhelpers.worker", str(self.study), self.request.model, json.dumps(options)),
         ]
-        threads = str(max((os.cpu_count() or 1) // settings["processes"], 1))
+        threads = str(max(cpu_count() // settings["processes"], 1))
         loopback = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}
         environment = {"OMP_NUM_THREADS": threads, **loopback.get(sys.platform, {}), **os.environ}
         errors = self.study / "work" / f"{self.request.id}.log"

@@ -1,5 +1,6 @@
 """Arrays that are made once a study and shared by its runs and jobs."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from nbhelpers.storage import digest, staged
@@ -24,13 +26,14 @@ class Cache:
 
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
-        if not path.exists():
+        if (stored := _whole(path)) is None:
             self.folder.mkdir(exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                if not path.exists():
+                if (stored := _whole(path)) is None:
+                    stored = make()
                     with staged(path) as draft:
-                        save_file(make(), draft)
-        return load_file(path)
+                        save_file(stored | {"sum": _sum(stored)}, draft)
+        return stored
 
     def rows(self, key: list[Any], make: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:
         """Rows of different lengths, stored end to end."""
@@ -49,3 +52,16 @@ class Cache:
     def texts(self, key: list[Any], make: Callable[[], Iterable[str]]) -> list[str]:
         rows = self.rows(key, lambda: (np.frombuffer(text.encode(), np.uint8) for text in make()))
         return [row.tobytes().decode() for row in rows]
+
+
+def _sum(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    return np.array([zlib.crc32(np.ascontiguousarray(arrays[name]).data) for name in sorted(arrays)])
+
+
+def _whole(path: Path) -> dict[str, np.ndarray] | None:
+    """An entry, or None if it is missing or damaged and must be made again."""
+    try:
+        stored = load_file(path)
+    except (FileNotFoundError, SafetensorError):
+        return None
+    return stored if np.array_equal(stored.pop("sum", []), _sum(stored)) else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -41,10 +41,12 @@ def save_checkpoint(path: Path, network: nn.Module, optimizer: Optimizer, progre
 
 
 def load_checkpoint(path: Path, network: nn.Module, optimizer: Optimizer) -> Progress:
-    if not path.exists():
+    try:
+        file = safe_open(path, "pt")
+    except (FileNotFoundError, SafetensorError):  # a damaged one costs only the time to train again
         return Progress()
     groups: dict[str, Any] = {"best": {}}
-    with safe_open(path, "pt") as stored:
+    with file as stored:
         numbers = json.loads(stored.metadata()["progress"])
         for key in stored.keys():  # noqa: SIM118 (not a dict)
             group, name = key.split("/")

@@ -1,99 +1,102 @@
-"""From a request to a trained model and what it says about val and test."""
+"""What a family's fitter is given and gives back, and what val then decides for every family alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.inference.model import Model
 from nbhelpers.inference.profile import Profile
+from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
-from nbhelpers.settings import LinearSettings, TermSettings
-from nbhelpers.study.request import Request
 from nbhelpers.training.material import Material
 from nbhelpers.training.validation import calibrate, checked, tuned
 
 SCORED = ("val", "test")
 
 
-@dataclass(eq=False, repr=False)
-class Fitted:
-    model: Model
-    history: list[dict[str, Any]]
-    probabilities: dict[str, list[np.ndarray]]  # by split, then in task order
+@dataclass(frozen=True, eq=False, repr=False)
+class Assignment:
+    """`work` is a folder for checkpoints, `title` the run's name, and `own` a user's estimator or answers."""
+
+    model: str
+    seed: int
+    settings: Any  # of the family's own class
+    tasks: list[Task]
+    material: Material
+    work: Path
+    title: str
+    own: Any = None
+
+    @cached_property
+    def view(self) -> View:
+        return self.material.view(self.settings)
+
+    @cached_property
+    def shown(self) -> list[str]:
+        return self.material.shown(self.view)[0]
+
+    def texts(self, split: str) -> list[str]:
+        """A split's texts as the model is shown them."""
+        return [self.shown[row] for row in self.material.rows(split)]
+
+    def share_shown(self) -> np.ndarray:
+        pairs = zip(self.shown, self.material.cleaned(self.settings.cleaning), strict=True)
+        return np.array([len(shown) / len(whole) if whole else 1.0 for shown, whole in pairs])
+
+    def probabilities(self, logits: dict[str, Sequence[np.ndarray]]) -> dict[str, list[np.ndarray]]:
+        return {split: list(map(checked, self.tasks, each)) for split, each in logits.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitter's result.
+
+    classifier: None where the run keeps predictions only.
+    probabilities: by split, then in the order of `tasks`. Outside answers may lack val.
+    read: the share of each of the study's documents that the model reads.
+    resolved: settings that only the fitting decides.
+    seconds: training time that is not on this job's clock, such as its members'.
+    remark: words that follow the seconds in the log.
+    """
+
+    classifier: Classifier | None
+    tasks: list[Task]
+    probabilities: dict[str, list[np.ndarray]]
+    read: np.ndarray
+    history: list[dict[str, Any]] = field(default_factory=list)
+    resolved: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    remark: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Judged:
+    """A fit with its thresholds, calibrations and scores, all from val."""
+
+    fit: Fit
+    tasks: dict[str, Task]
+    calibrations: dict[str, Calibration]
     val_scores: dict[str, float]
-    read: np.ndarray  # the share of each of the study's documents that the model reads
+    model: Model | None
 
 
-def fit(request: Request, material: Material, *, work: Path, title: str) -> Fitted:
-    tasks = [material.task(name) for name in request.tasks]
-    view = material.view(request.settings)
-    texts, cleaned = material.shown(view)[0], material.cleaned(request.settings.cleaning)
-    read = np.array(
-        [len(shown) / len(whole) if whole else 1.0 for shown, whole in zip(texts, cleaned, strict=True)]
-    )
-    classifier: Any
-    history: list[dict[str, Any]] = []
-    if isinstance(request.settings, TermSettings):
-        classifier = _on_terms(request, request.settings, tasks, texts, material)
-        logits = {s: list(classifier.logits([texts[r] for r in material.rows(s)]).values()) for s in SCORED}
-    else:
-        classifier, history, logits, share = _neural(request, tasks, view, material, work, title)
-        read *= share
-    probabilities = {s: [checked(t, x) for t, x in zip(tasks, logits[s], strict=True)] for s in SCORED}
-    return finish(request, material, Model, classifier, probabilities, history, read)
-
-
-def finish(
-    request: Request,
-    material: Material,
-    kind: type[Model],
-    classifier: Any,
-    probabilities: dict[str, list[np.ndarray]],
-    history: list[dict[str, Any]],
-    read: np.ndarray,
-) -> Fitted:
-    """Add what val decides: thresholds, calibration, and the profile of a usual report."""
-    tasks, calibrations, scores = [], [], {}
-    for name, found in zip(request.tasks, probabilities["val"], strict=True):
+def judge(fit: Fit, assignment: Assignment, *, id: str, family: str) -> Judged:
+    material, tasks = assignment.material, {task.name: task for task in fit.tasks}
+    calibrations, scores, model = {}, dict.fromkeys(tasks, np.nan), None
+    for name, found in zip(tasks, fit.probabilities.get("val", ()), strict=False):
         truth = material.truth(name, "val")
-        task, scores[name] = tuned(material.task(name), found, truth)
-        tasks.append(task)
-        calibrations.append(calibrate(task, found, truth))
-    view, cleaned = material.view(request.settings), material.cleaned(request.settings.cleaning)
-    profile = Profile.of([cleaned[row] for row in material.rows("val")], view)
-    model = kind(request.model, request.id, view, classifier, tasks, calibrations, profile)
-    return Fitted(model, history, probabilities, scores, read)
-
-
-def _on_terms(
-    request: Request, settings: TermSettings, tasks: Sequence[Task], texts: list[str], material: Material
-) -> Any:
-    from nbhelpers.training.linear import fit_linear  # these import scikit-learn, which scores never need
-    from nbhelpers.training.trees import fit_trees
-
-    if isinstance(settings, LinearSettings):
-        return fit_linear(request.model, settings, tasks, texts, material, request.seed)
-    return fit_trees(settings, tasks, texts, material, request.seed)
-
-
-def _neural(
-    request: Request, tasks: Sequence[Task], view: View, material: Material, work: Path, title: str
-) -> tuple[Any, list[dict[str, Any]], dict[str, list[np.ndarray]], list[float]]:
-    from nbhelpers.training.machine import shared_out  # these import torch, which linear models never need
-    from nbhelpers.training.neural import fit_neural
-
-    model, ids, history = fit_neural(
-        request.model, tasks, view, material, seed=request.seed, work=work, title=title
-    )
-    logits = {
-        split: shared_out(
-            lambda some: list(model.logits_of_ids(some).values()), [ids[r] for r in material.rows(split)]
+        tasks[name], scores[name] = tuned(tasks[name], found, truth)
+        calibrations[name] = calibrate(tasks[name], found, truth)
+    if fit.classifier is not None:
+        cleaned = material.cleaned(assignment.settings.cleaning)
+        profile = Profile.of([cleaned[row] for row in material.rows("val")], assignment.view)
+        model = Model(
+            assignment.model, id, family, assignment.view, fit.classifier, tasks, calibrations, profile
         )
-        for split in SCORED
-    }
-    read = [len(np.unique(np.concatenate(model.reader.windows(n)))) / n if n else 1.0 for n in map(len, ids)]
-    return model, history, logits, read
+    return Judged(fit, tasks, calibrations, scores, model)

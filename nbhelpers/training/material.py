@@ -1,6 +1,7 @@
 """A study's documents as training sees them: cleaned once, tokenised once, labelled by task."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from nbhelpers.data.corpus import Kind
 from nbhelpers.errors import InputError
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
-from nbhelpers.models.view import COMMON_DOCUMENTS, View
+from nbhelpers.models.view import COMMON_DOCUMENTS, View, word_hash
 from nbhelpers.models.words import common_words
 from nbhelpers.settings import Settings
 from nbhelpers.training.cache import Cache
@@ -35,10 +36,14 @@ def predictions(task: Task, probabilities: np.ndarray, truth: list[Any], patient
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Material:
+    folder: Path  # the study's
     documents: pd.DataFrame
     kinds: dict[str, Kind]
-    cache: Cache
     _cleaned: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.folder / "cache")
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.documents["split"] == split)
@@ -70,7 +75,11 @@ class Material:
                 (cleaned[row] for row in self.rows("train")), settings.cleaning, COMMON_DOCUMENTS
             )
 
-        return View(settings, pieces, frozenset(self.cache.texts(["common", settings.cleaning], common)))
+        return View(
+            settings,
+            pieces,
+            frozenset(map(word_hash, self.cache.texts(["common", settings.cleaning], common))),
+        )
 
     def shown(self, view: View) -> tuple[list[str], list[Any]]:
         """The texts as a model is shown them, and a cache key that stands for them."""

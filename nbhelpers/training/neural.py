@@ -9,26 +9,25 @@ import numpy as np
 import torch
 
 from nbhelpers.errors import InputError
-from nbhelpers.models.neural.network import Network, NeuralModel, make_reader
+from nbhelpers.models.neural.model import NeuralModel
+from nbhelpers.models.neural.network import Network, make_reader
 from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader
-from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
 from nbhelpers.models.words import common_words
 from nbhelpers.settings import BertSettings, NeuralSettings, WordSettings
 from nbhelpers.training.batches import Examples
+from nbhelpers.training.fit import SCORED, Assignment, Fit
 from nbhelpers.training.loop import train_network
+from nbhelpers.training.machine import shared_out
 from nbhelpers.training.material import Material
 from nbhelpers.training.vectors import read_vectors, standardise, word2vec
 
 _MOST_UNKNOWN = 0.25
 
 
-def fit_neural(
-    model: str, tasks: Sequence[Task], view: View, material: Material, *, seed: int, work: Path, title: str
-) -> tuple[NeuralModel, list[np.ndarray], list[dict[str, Any]]]:
-    """-> the model, every document's token ids, and the learning curves."""
-    settings = view.settings
-    assert isinstance(settings, NeuralSettings)
+def fit(job: Assignment) -> Fit:
+    model, tasks, settings, view, material = job.model, job.tasks, job.settings, job.view, job.material
+    seed, title = job.seed, job.title
     parts = [tasks] if settings.joint else [[task] for task in tasks]
     for part in parts:
         if all(value is None for task in part for value in material.truth(task.name, "val")):
@@ -37,7 +36,8 @@ def fit_neural(
                 "Label some val documents, or leave the task out with `tasks`."
             )
     reader, documents, start = _inputs(model, settings, view, material)
-    networks, history = [], []
+    networks: list[Network] = []
+    history: list[dict[str, Any]] = []
     for number, part in enumerate(parts):
         train, val = (
             Examples(
@@ -51,13 +51,28 @@ def fit_neural(
             for bias, prior in zip(network.biases, train.prior_logits(), strict=True):
                 bias.data.copy_(prior)
         name, heading = ("all", title) if settings.joint else (part[0].name, f"{title}, {part[0].name}")
-        checkpoint = work / f"checkpoint-{number}.safetensors"
+        checkpoint = job.work / f"checkpoint-{number}.safetensors"
         epochs = train_network(
             network, reader, train, val, settings, seed=seed, checkpoint=checkpoint, title=heading
         )
         networks.append(network)
         history += [{"part": name, **epoch} for epoch in epochs]
-    return NeuralModel(settings, reader, networks), documents, history
+    trained = NeuralModel(settings, reader, networks)
+    logits: dict[str, Sequence[np.ndarray]] = {
+        split: shared_out(
+            lambda some: list(trained.logits_of_ids(some).values()),
+            [documents[r] for r in material.rows(split)],
+        )
+        for split in SCORED
+    }
+    read = [len(np.unique(np.concatenate(reader.windows(n)))) / n if n else 1.0 for n in map(len, documents)]
+    resolved = (
+        {"window": reader.size} if isinstance(reader, PieceReader) and hasattr(settings, "window") else {}
+    )
+    seconds = sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
+    return Fit(
+        trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
+    )
 
 
 def _inputs(

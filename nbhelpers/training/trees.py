@@ -1,45 +1,32 @@
-"""Fit `trees`: scikit-learn's gradient boosting for each label, on the terms that go most with it."""
+"""Fit `trees`: LightGBM for each label, on the terms that go most with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
+import lightgbm
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import sparse
-from sklearn.ensemble import HistGradientBoostingClassifier
-from threadpoolctl import threadpool_limits
 
-from nbhelpers.models.task import Task
+from nbhelpers.models.terms.features import Features
 from nbhelpers.models.terms.trees import Forest, TreeModel
 from nbhelpers.progress import bar
-from nbhelpers.settings import TermSettings
-from nbhelpers.training.linear import vocabulary
-from nbhelpers.training.material import Material
+from nbhelpers.training.fit import Assignment, Fit
+from nbhelpers.training.linear import of_terms
 from nbhelpers.training.validation import logit_scale
 
-# Labels times documents. Below this, starting processes costs more than it saves.
-_WORTH_WORKERS = 5e4
 
-
-def fit_trees(
-    settings: TermSettings, tasks: Sequence[Task], texts: list[str], material: Material, seed: int
-) -> TreeModel:
-    train, val = ([texts[row] for row in material.rows(split)] for split in ("train", "val"))
-    features = vocabulary(train, settings, weighted=False)
-    x_train, x_val = features.counts(train), features.counts(val)
-    forests = {}
-    for task in bar(tasks, "trees"):
-        truth = material.truth(task.name, "train")
+def fit(job: Assignment) -> Fit:
+    features, x_train = Features.fit(job.texts("train"), job.settings)
+    x_val, forests = features.counts(job.texts("val")), {}
+    for task in bar(job.tasks, job.title):
+        truth = job.material.truth(task.name, "train")
         labelled = np.flatnonzero([value is not None for value in truth])
-        forest = grow(x_train[labelled], task.matrix(truth)[labelled], seed)
-        slope, shift = logit_scale(task, forest.logits(x_val), material.truth(task.name, "val"))
+        forest = grow(x_train[labelled], task.matrix(truth)[labelled], job.seed)
+        slope, shift = logit_scale(task, forest.logits(x_val), job.material.truth(task.name, "val"))
         forests[task.name] = replace(forest, value=slope * forest.value, bias=slope * forest.bias + shift)
-    # Only the terms that some tree asks about are kept. Leaves point at column 0, so that one stays too.
-    used = np.unique(np.concatenate([[0], *(forest.column for forest in forests.values())]))
-    return TreeModel(
-        replace(features, terms=[features.terms[column] for column in used]),
-        {name: replace(each, column=np.searchsorted(used, each.column)) for name, each in forests.items()},
-    )
+    return of_terms(TreeModel(features, forests).pruned(), job)
 
 
 def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int) -> Forest:
@@ -47,13 +34,17 @@ def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int) -> Forest:
     present, by_term, by_label = (counts > 0).astype(np.float32), counts.tocsc(), y.T.tocsr()
     documents = present.sum(axis=0)
 
-    def job(label: int) -> tuple:
+    def one_label(label: int) -> tuple[np.ndarray, list[dict[str, Any]]]:
         outcome = by_label[[label]].toarray()[0] > 0
         columns = _telling_terms(present[outcome].sum(axis=0), documents, outcome)
-        return delayed(_one_label)(by_term[:, columns], columns, outcome, seed)
+        if outcome.all():
+            return columns, [{"leaf_value": 5.0}]
+        trees = boost(by_term[:, columns], outcome, seed).dump_model()["tree_info"]
+        return columns, [tree["tree_structure"] for tree in trees]
 
-    workers = Parallel(n_jobs=-1 if y.shape[0] * y.shape[1] > _WORTH_WORKERS else 1)
-    return _joined(workers(map(job, range(y.shape[1]))))
+    # A thread a label: on tables this small, LightGBM's own threads only wait for each other.
+    workers = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
+    return _flattened(workers(map(delayed(one_label), range(y.shape[1]))))
 
 
 def _telling_terms(inside: np.ndarray, documents: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -63,52 +54,39 @@ def _telling_terms(inside: np.ndarray, documents: np.ndarray, y: np.ndarray) -> 
     return np.argsort(-score, kind="stable")[: np.clip(y.sum(), 50, 1000)]
 
 
-def booster(cases: int, seed: int) -> HistGradientBoostingClassifier:
+def boost(counts: sparse.csc_array, y: np.ndarray, seed: int) -> lightgbm.Booster:
     """A rare label gets fewer trees and longer steps, since it has little to learn and they are many."""
-    rounds = int(np.clip(cases, 20, 150))
-    return HistGradientBoostingClassifier(
-        max_iter=rounds,
-        learning_rate=max(0.08, 6 / rounds),
-        max_leaf_nodes=12,
-        min_samples_leaf=3,
-        l2_regularization=1,
-        max_features=0.3,
-        max_bins=16,
-        early_stopping=False,
-        random_state=seed,
-    )
+    rounds = int(np.clip(y.sum(), 20, 150))
+    options = {
+        "objective": "binary",
+        "learning_rate": max(0.08, 6 / rounds),
+        "num_leaves": 12,
+        "min_data_in_leaf": 3,
+        "min_data_in_bin": 1,
+        "lambda_l2": 1,
+        "feature_fraction_bynode": 0.3,
+        "max_bin": 16,
+        "force_row_wise": True,  # or it chooses by a stopwatch, and a seed no longer repeats a run
+        "num_threads": 1,
+        "seed": seed % 2**31,
+        "verbose": -1,
+    }
+    return lightgbm.train(options, lightgbm.Dataset(sparse.csc_matrix(counts), y), rounds)
 
 
-def _one_label(
-    counts: sparse.csc_array, columns: np.ndarray, y: np.ndarray, seed: int
-) -> tuple[list[np.ndarray], float]:
-    """-> each tree's table of nodes, and the bias."""
-    if y.all():
-        return [], 5.0
-    with threadpool_limits(1, "openmp"):  # on tables this small, threads only wait for each other
-        fitted = booster(y.sum(), seed).fit(counts.toarray(), y)
-    # scikit-learn has no public way to its trees but pickle. A test holds our copy to its predictions.
-    trees = [predictor.nodes.copy() for [predictor] in fitted._predictors]
-    for nodes in trees:
-        nodes["feature_idx"] = np.where(nodes["is_leaf"], 0, columns[nodes["feature_idx"]])
-    return trees, fitted._baseline_prediction.item()
+def _flattened(labels: Iterable[tuple[np.ndarray, list[dict[str, Any]]]]) -> Forest:
+    """LightGBM's nested nodes as the arrays that every release has stored, which predict without it."""
+    nodes: list[Any] = []  # column, threshold, children, value
 
+    def add(node: dict[str, Any], columns: np.ndarray) -> int:
+        place = len(nodes)
+        nodes.append((0, 0.0, (place, place), node.get("leaf_value")))
+        if "split_feature" in node:
+            children = add(node["left_child"], columns), add(node["right_child"], columns)
+            nodes[place] = columns[node["split_feature"]], node["threshold"], children, 0.0
+        return place
 
-def _joined(labels: list[tuple[list[np.ndarray], float]]) -> Forest:
-    trees = [nodes for each, _ in labels for nodes in each]
-    names = ["feature_idx", "num_threshold", "left", "right", "value", "is_leaf"]
-    column, threshold, left, right, value, leaf = (
-        np.concatenate([np.empty(0), *(nodes[name] for nodes in trees)]) for name in names
-    )
-    sizes = np.array([len(nodes) for nodes in trees], int)
-    root = np.cumsum(sizes) - sizes
-    children = np.where(leaf, np.arange(len(leaf)), np.array([left, right]) + root.repeat(sizes))
-    return Forest(
-        column.astype(int),
-        threshold,
-        np.ascontiguousarray(children.T, int),
-        value,
-        root,
-        np.arange(len(labels)).repeat([len(each) for each, _ in labels]),
-        np.array([bias for _, bias in labels]),
-    )
+    roots = [(add(tree, columns), label) for label, (columns, trees) in enumerate(labels) for tree in trees]
+    column, threshold, children, value = map(np.array, zip(*nodes, strict=True))
+    root, label = map(np.array, zip(*roots, strict=True))
+    return Forest(column, threshold, children, value.astype(float), root, label, np.zeros(label[-1] + 1))

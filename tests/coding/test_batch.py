@@ -141,8 +141,8 @@ def test_the_rows_of_a_case_are_coded_as_one_document(code, table, model):
 
 
 def test_a_chunk_is_bounded_in_characters(code, table, model, monkeypatch):
-    sizes, read = [], model._read
-    monkeypatch.setattr(model, "_read", lambda texts: sizes.append(len(texts)) or read(texts))
+    sizes, read = [], model.read
+    monkeypatch.setattr(model, "read", lambda texts: sizes.append(len(texts)) or read(texts))
     monkeypatch.setattr(coding, "CHUNK_CHARACTERS", 250)
     code(table.assign(text="word " * 20).head(7))
     assert sizes == [3, 3, 1]

@@ -16,15 +16,17 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch.nn import functional as F
 
 import nbhelpers as nb
-from nbhelpers import settings as config
+from nbhelpers.models import catalogue
 from nbhelpers.models.catalogue import CATALOGUE
 from nbhelpers.models.neural import attribution
 from nbhelpers.models.neural.encoder import blank_encoder
-from nbhelpers.models.neural.network import Network, NeuralModel, make_reader
+from nbhelpers.models.neural.model import NeuralModel
+from nbhelpers.models.neural.network import Network, make_reader
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
-from nbhelpers.models.terms.linear import Features, LinearModel
-from nbhelpers.models.view import View
+from nbhelpers.models.terms.features import Features
+from nbhelpers.models.terms.linear import LinearModel
+from nbhelpers.models.view import View, word_hash
 
 WORDS = ["left", "breast", "lung", "high", "grade", "mass", "cm", "no", "margin", "floattoken", ",", "."]
 TASKS = [Task("site", False, ["a", "b", "c"]), Task("codes", True, ["x", "y"])]
@@ -75,8 +77,8 @@ def encoder(kind):
 @cache
 def build(name, kind="bert", **changes):
     torch.manual_seed(0)
-    settings = config.resolve(name, {"all": SMALL}, changes)
-    view = View(settings, pieces(kind) if settings.uses_encoder else None, frozenset(WORDS))
+    settings = catalogue.resolve(name, {"all": SMALL}, changes)
+    view = View(settings, pieces(kind) if settings.uses_encoder else None, frozenset(map(word_hash, WORDS)))
     if CATALOGUE[name].family == "linear":
         features = Features(settings.cleaning, ["breast", "lung", "high grade", "mass"], None)
         site = np.array([[3, 0, 6, 1], [0, 3, 0, 1], [0, 0, 0, 1]], np.float32)
@@ -92,12 +94,12 @@ def build(name, kind="bert", **changes):
         classifier = NeuralModel(
             settings, make_reader(name, settings, view.pieces if reads_pieces else WORDS), networks
         )
-    return nb.Model(name, name, view, classifier, TASKS, [None, None], None)
+    return nb.Model(name, name, "", view, classifier, {task.name: task for task in TASKS}, {}, None)
 
 
 def parts(model):
-    network = model._classifier.networks[0].eval()
-    return network.body, network.heads[0], model._classifier.reader
+    network = model.classifier.networks[0].eval()
+    return network.body, network.heads[0], model.classifier.reader
 
 
 def stock_pass(model, ids):
@@ -158,7 +160,7 @@ def test_every_model_weighs_the_original_words_and_predicts_as_before(name, chan
         assert model.explain("", task="site", method=method).table.empty
         assert list(model.explain("mass", task="site", method=method).table.weight) == [1]
     assert all(table.equals(before[task]) for task, table in model.predict_proba(REPORT).items())
-    assert all(p.grad is None for n in getattr(model._classifier, "networks", []) for p in n.parameters())
+    assert all(p.grad is None for n in getattr(model.classifier, "networks", []) for p in n.parameters())
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])

@@ -58,15 +58,19 @@ def test_opening_too_early_names_the_notebook(tmp_path, tiny_study):
         tiny_study.scores()
 
 
-@pytest.mark.parametrize("record", ["study.json", "run.json"])
 @pytest.mark.parametrize(
-    ("change", "message"), [(lambda r: r.update(format=2), "Upgrade"), (lambda r: r.pop("name"), "damaged")]
+    ("change", "message"), [(lambda r: r.update(format=99), "Upgrade"), (lambda r: r.pop("name"), "damaged")]
 )
-def test_a_newer_or_damaged_folder_is_refused(trained, tmp_path, edit_json, record, change, message):
+def test_a_newer_or_damaged_study_is_refused_and_such_a_run_is_named(
+    trained, tmp_path, edit_json, capsys, change, message
+):
     copy = shutil.copytree(trained.path, tmp_path / "copy")
-    edit_json(next(copy.rglob(record)), change)
+    edit_json(next(copy.rglob("run.json")), change)
+    assert len(nb.Study.open(copy).runs) == len(trained.runs) - 1
+    assert message in capsys.readouterr().out
+    edit_json(copy / "study.json", change)
     with pytest.raises(nb.InputError, match=message):
-        nb.Study.open(copy).scores()
+        nb.Study.open(copy)
 
 
 def test_no_patient_crosses_a_split_and_no_seed_moves_it(tmp_path):
@@ -87,7 +91,7 @@ def test_the_folder_holds_no_pickle(trained):
 
 
 def test_the_same_request_retrains_nothing(trained, monkeypatch, encoder_copy):
-    monkeypatch.delattr(trainer, "fit")
+    monkeypatch.delattr(trainer, "judge")
     bert, keywords = trained.runs
     machine = {"device": "cpu", "precision": "float32", "tokens_per_pass": 7, "processes": 3}
     assert trained.train("bert-first", tasks=["site"], activation_checkpointing=True, **machine) == bert
@@ -113,7 +117,7 @@ def test_every_other_setting_makes_another_request(trained, model):
             requests.append({name: others[name]})
         elif name not in config.MACHINE:
             requests.append({name: not value if isinstance(value, bool) else 2 * value or 1})
-    jobs = [trained._job(model, **{"first_pieces": 9, **changes}) for changes in requests]
+    jobs = [trained.trainer(model, **{"first_pieces": 9, **changes}) for changes in requests]
     assert len({job.request.id for job in jobs}) == len({job.name for job in jobs}) == len(requests)
 
 

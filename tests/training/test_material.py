@@ -36,7 +36,7 @@ def test_first_pieces_hides_the_rest(tiny_study, name):
 
 
 def test_first_pieces_ends_on_a_whole_word(tiny_study):
-    view = nb.load_model(tiny_study.train("tfidf", first_pieces=3).path)._view
+    view = nb.load_model(tiny_study.train("tfidf", first_pieces=3).path).view
     assert view("left adenoma of the colon") == "left adenoma"
 
 
@@ -49,7 +49,7 @@ def test_rare_words_are_hidden_from_bert_when_asked(tiny_study):
 def test_an_encoder_that_gives_word_vectors_stays_frozen(tiny_study, write_bert, tmp_path):
     written = write_bert(tmp_path / "bert").state_dict()
     run = tiny_study.train("cnn", word_vectors="encoder", encoder=tmp_path / "bert")
-    kept = nb.load_model(run.path)._classifier.networks[0].encoder.state_dict()
+    kept = nb.load_model(run.path).classifier.networks[0].encoder.state_dict()
     assert kept
     assert all(values.equal(written[name]) for name, values in kept.items())
 

@@ -6,7 +6,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 import nbhelpers as nb
-from nbhelpers.models.terms.linear import terms
+from nbhelpers.models.terms.features import terms
 from nbhelpers.training import svm
 
 

@@ -9,7 +9,7 @@ from nbhelpers.training import trees
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_arrays_predict_what_scikit_learn_does(seed, monkeypatch):
+def test_the_arrays_predict_what_lightgbm_does(seed, monkeypatch):
     monkeypatch.setattr(model_code, "_CELLS", 5000)  # several chunks
     dice = np.random.default_rng(seed)
     x, new = dice.poisson(0.7, (2, 200, 80)).astype(np.float32)
@@ -18,8 +18,10 @@ def test_the_arrays_predict_what_scikit_learn_does(seed, monkeypatch):
     logits = found.logits(sparse.csr_array(new))
     for label, outcome in enumerate(y.T[:2]):
         columns = trees._telling_terms((x[outcome] > 0).sum(0), (x > 0).sum(0), outcome)
-        fitted = trees.booster(outcome.sum(), seed).fit(x[:, columns], outcome)
-        np.testing.assert_allclose(logits[:, label], fitted.decision_function(new[:, columns]), atol=1e-9)
+        fitted = trees.boost(sparse.csc_array(x[:, columns]), outcome, seed)
+        np.testing.assert_allclose(
+            logits[:, label], fitted.predict(new[:, columns], raw_score=True), atol=1e-9
+        )
     assert (logits[:, 2] > 4).all()
     assert found.logits(sparse.csr_array((0, 80))).shape == (0, 3)
 

@@ -86,7 +86,7 @@ def read_documents(
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case)
     notes = Counter() if notes is None else notes
-    spellings = {task: _spellings(list(labels)) for task, labels in (known_labels or {}).items()}
+    spellings = {task: spellings_of(list(labels)) for task, labels in (known_labels or {}).items()}
     rows = read_rows(
         source,
         columns=layout.columns,
@@ -102,7 +102,7 @@ def read_documents(
         yield document
 
 
-def _spellings(labels: list[str]) -> dict[str, str]:
+def spellings_of(labels: list[str]) -> dict[str, str]:
     spellings = {fold(label): label for label in labels}
     wholes = {label.removesuffix(".0"): label for label in labels}
     # An exporter writes grade 1 as 1.0 in the months when the column has a gap.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import PartialState
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,27 +14,33 @@ from nbhelpers.errors import InputError
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.cnn import WIDTHS, CnnBody
 from nbhelpers.models.neural.hisan import HisanBody
-from nbhelpers.models.neural.network import NeuralModel
-from nbhelpers.models.neural.readers import WindowBatch
+from nbhelpers.models.neural.network import Network
+from nbhelpers.models.neural.readers import PieceReader, Reader, WindowBatch
 from nbhelpers.models.neural.rollout import rollout
 from nbhelpers.models.task import Task
+from nbhelpers.models.tokens import Token
 
 LONGEST_WINDOW = 4096  # pieces; a layer's attention grows with the square of this
 
 
 @torch.no_grad()
 def attribute(
-    model: NeuralModel, ids: np.ndarray, task: Task, label: int | None, method: str, layer: int | None
+    network: Network,
+    reader: Reader,
+    ids: np.ndarray,
+    task: Task,
+    label: int | None,
+    method: str,
+    layer: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """-> logits (labels,), and a weight for each token of each window, end to end.
 
     A label of None is the top one. BERT's windows come with their two special tokens.
     """
-    device = torch.device("cpu") if model.settings.device == "cpu" else PartialState().device
-    network = next(each for each in model.networks if task.name in each.tasks).to(device).eval()
+    device = next(network.eval().parameters()).device
     body = network.body
     head: Any = network.heads[network.tasks.index(task.name)]
-    batch = send_to_device(model.reader.collate([ids]), device)
+    batch = send_to_device(reader.collate([ids]), device)
     if isinstance(body, BertBody):
         logits, weights = _bert(body, head, batch, task, label, method, layer)
     else:
@@ -49,8 +54,38 @@ def attribute(
             weights = _winning_ngrams(body, batch, states[0, 0] * _against_rivals(head.weight, task, label))
         else:  # a state stands for the n-grams around its word
             weights = torch.stack([_spread(shares, n) for n in WIDTHS]).mean(0)
-        weights = weights[: max(sum(map(len, model.reader.windows(len(ids)))), 1)]
+        weights = weights[: max(sum(map(len, reader.windows(len(ids)))), 1)]
     return logits.cpu().numpy(), weights.cpu().double().numpy()  # in this order: MPS has no float64
+
+
+def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> list[Token]:
+    """The weights from `attribute` on the text's tokens. A token in two windows has the weight of both."""
+    if not len(ids):
+        return []
+    known = [] if isinstance(reader, PieceReader) else ["", "unknown_word", *reader.vocabulary]
+
+    def name(number: int) -> str:
+        return (
+            str(reader.pieces.tokenizer.id_to_token(number))
+            if isinstance(reader, PieceReader)
+            else known[number]
+        )
+
+    spans, windows = reader.spans(shown), reader.windows(len(ids))
+    weights, read = np.zeros(len(ids)), np.zeros(len(ids), bool)
+    wrapped = len(flat) > sum(map(len, windows))
+    placed: list[tuple[float, Token]] = []
+    ends = np.cumsum([len(window) + 2 * wrapped for window in windows])
+    for window, part in zip(windows, np.split(flat, ends[:-1]), strict=True):
+        weights[window] += part[1:-1] if wrapped else part
+        read[window] = True
+        if wrapped and isinstance(reader, PieceReader):
+            start, end = spans[window[0]][0], spans[window[-1]][1]
+            placed.append((window[0] - 0.25, Token(name(reader.pieces.opening), start, start, part[0], True)))
+            placed.append((window[-1] + 0.25, Token(name(reader.pieces.closing), end, end, part[-1], True)))
+    rows = zip(ids.tolist(), spans, weights.tolist(), read.tolist(), strict=True)
+    placed += enumerate(Token(name(number), *span, w, seen) for number, span, w, seen in rows)
+    return [token for _, token in sorted(placed)]
 
 
 def _against_rivals(rows: Tensor, task: Task, label: int) -> Tensor:
@@ -98,7 +133,7 @@ def _bert(
     layer: int | None,
 ) -> tuple[Tensor, Tensor]:
     """Start from where the head looks, and follow that into the encoder, one window at a time."""
-    heads_own = method in ("target-attention", "label-attention")
+    heads_own = method == head.method
     if batch.lengths[0] - 2 > LONGEST_WINDOW and not heads_own:
         raise InputError(
             f"This text fills a window of {batch.lengths[0] - 2:,} pieces, and method {method!r} takes at "

@@ -13,9 +13,12 @@ from nbhelpers.models.neural.readers import WindowBatch, real_places
 class BertBody(nn.Module):
     """With `pooled`, a state for each window: [CLS] through dense and tanh. Otherwise one for each piece."""
 
+    pooled_methods = ()
+
     def __init__(self, encoder: Any, *, pooled: bool, dropout: float) -> None:
         super().__init__()
         self.width: int = encoder.config.hidden_size
+        self.depth: int = encoder.config.num_hidden_layers
         pretrained = getattr(getattr(encoder, "pooler", None), "dense", None)
         if hasattr(encoder, "pooler"):
             encoder.pooler = None  # left in and unused, it would stall training on several processes

@@ -58,6 +58,8 @@ def _add_up(terms: Tensor, grams: Tensor) -> Tensor:
 class CnnBody(nn.Module):
     """With `pooled`, one state a document: the maximum over its words. Otherwise one for each word."""
 
+    pooled_methods, depth = ("ngrams",), 0
+
     def __init__(self, embedding: Embedding, *, filters: int, pooled: bool, dropout: float) -> None:
         super().__init__()
         self.embedding, self.pooled, self.width = embedding, pooled, len(WIDTHS) * filters

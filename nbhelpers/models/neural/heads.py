@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nbhelpers.errors import InputError
 from nbhelpers.models.neural import cpu
 
 
@@ -29,12 +30,28 @@ def dense(inputs: int, outputs: int) -> nn.Linear:
 
 
 class Head(nn.Module):
+    """A subclass is built as `Kind(width, labels)`, and adds `self.bias` to its logits.
+
+    pooled: whether it reads the body's summaries (a window's [CLS], a document's vector), not its tokens.
+    method: the name under which `shares` is offered as an explanation, for a head that is not pooled.
+    """
+
+    pooled = False
+    method = "shares"
+
     def __init__(self, labels: int) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(labels))
 
+    @classmethod
+    def build(cls, width: int, labels: int, label_width: int, gain: float) -> "Head":
+        return cls(width, labels)  # type: ignore[call-arg]
+
     def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
-        raise NotImplementedError
+        raise InputError(
+            f"{type(self).__name__} cannot be explained. Give it a method shares(states, mask, label) that "
+            "returns each position's part in that label's logit."
+        )
 
 
 class _LinearHead(Head):
@@ -45,6 +62,8 @@ class _LinearHead(Head):
 
 class MeanPool(_LinearHead):
     """Average the window vectors, then classify. With one position it is a plain linear layer."""
+
+    pooled = True
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
@@ -57,6 +76,8 @@ class MeanPool(_LinearHead):
 class MaxPool(_LinearHead):
     """Classify each window, then keep each label's highest logit."""
 
+    pooled = True
+
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         logits = F.linear(states, self.weight, self.bias)
         return logits.masked_fill(~mask[..., None], -math.inf).max(1).values
@@ -68,6 +89,8 @@ class MaxPool(_LinearHead):
 
 class TargetAttention(_LinearHead):
     """Gao's Equation 1: softmax(T K' / sqrt(d)) V, then a linear layer."""
+
+    method = "target-attention"
 
     def __init__(self, d: int, labels: int) -> None:
         super().__init__(d, labels)
@@ -88,6 +111,8 @@ class TargetAttention(_LinearHead):
 class LabelAttention(Head):
     """Gao's Equation 2: softmax(M K' / sqrt(d)) V W^c + b^c, with a row of M for each label."""
 
+    method = "label-attention"
+
     def __init__(self, d: int, labels: int, width: int, gain: float = 1.0) -> None:
         super().__init__(labels)
         self.key, self.value = dense(d, width), dense(d, width)
@@ -95,6 +120,10 @@ class LabelAttention(Head):
         self.queries = nn.Parameter(gain * torch.randn(labels, width))
         self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)), gain)
         self.scale, self.folded = math.sqrt(d), labels * d < width * (d + labels)
+
+    @classmethod
+    def build(cls, width: int, labels: int, label_width: int, gain: float) -> Head:
+        return cls(width, labels, label_width, gain)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         return self.read(F.linear(states, *self.projection()), mask)
@@ -123,6 +152,8 @@ class LabelAttention(Head):
 class PlmIcdAttention(_LinearHead):
     """PLM-ICD (Huang et al. 2022): keys tanh(E W), raw states as values, an output vector a label."""
 
+    method = "label-attention"
+
     def __init__(self, d: int, labels: int) -> None:
         super().__init__(d, labels)
         self.key, self.queries = nn.Linear(d, d, bias=False), nn.Linear(d, labels, bias=False)
@@ -135,16 +166,14 @@ class PlmIcdAttention(_LinearHead):
         return masked_softmax(self.key(states).tanh() @ self.queries.weight[label], mask)
 
 
-def make_head(name: str, d: int, labels: int, label_width: int, gain: float = 1.0) -> Head:
-    if name == "label":
-        return LabelAttention(d, labels, label_width, gain)
-    plain = {"mean": MeanPool, "max-logits": MaxPool, "target": TargetAttention, "plm-icd": PlmIcdAttention}
-    return plain[name](d, labels)
+def head_class(head: str | type) -> type[Head]:
+    """A recipe's head."""
+    return globals()[head] if isinstance(head, str) else head
 
 
 def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor]:
     """Each task's logits. Label-attention heads share one product, since each would read every state."""
-    if not isinstance(heads[0], LabelAttention):
+    if type(heads[0]) is not LabelAttention:
         return [head(states, mask) for head in heads]
     weights, biases = zip(*(head.projection() for head in heads), strict=True)
     parts = cpu.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)

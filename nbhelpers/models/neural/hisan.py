@@ -48,6 +48,8 @@ class HisanLevel(nn.Module):
 class HisanBody(nn.Module):
     """With `pooled`, one state a document. Otherwise one for each line."""
 
+    pooled_methods, depth = ("hierarchy",), 0
+
     def __init__(
         self, embedding: Embedding, *, size: int, heads: int, line_words: int, pooled: bool, dropout: float
     ) -> None:

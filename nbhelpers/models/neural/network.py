@@ -1,15 +1,12 @@
-"""A neural model put together from the catalogue: a reader, and networks of one body and a head a task."""
+"""A network put together from the catalogue: one body and a head a task, and passes through it."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_model, save_model
 from torch import Tensor, nn
 
 from nbhelpers.errors import InputError
@@ -18,13 +15,12 @@ from nbhelpers.models.neural import cpu
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.cnn import CnnBody
 from nbhelpers.models.neural.embedding import FrozenPieces, WordVectors
-from nbhelpers.models.neural.heads import make_head, run_heads
+from nbhelpers.models.neural.heads import head_class, run_heads
 from nbhelpers.models.neural.hisan import HisanBody
 from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader, to_device
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
 from nbhelpers.settings import BertSettings, CnnSettings, HisanSettings, NeuralSettings, WordSettings
-from nbhelpers.storage import read_json, write_json
 
 
 class Network(nn.Module):
@@ -33,13 +29,13 @@ class Network(nn.Module):
     def __init__(self, model: str, settings: NeuralSettings, tasks: Sequence[Task], start: Any) -> None:
         super().__init__()
         cpu.keep_freed_memory()
-        head = recipe(model).head
+        head = head_class(recipe(model).head)
         self.tasks = [task.name for task in tasks]
-        self.body = _make_body(settings, start, pooled=head in ("mean", "max-logits"))
+        self.body = _make_body(settings, start, pooled=head.pooled)
         # BERT's states leave a layer norm; a fresh CNN's or HiSAN's are several times smaller.
         gain = 1.0 if isinstance(settings, BertSettings) else 4.0
         self.heads = nn.ModuleList(
-            make_head(head, self.body.width, len(task.labels), settings.label_width, gain) for task in tasks
+            head.build(self.body.width, len(task.labels), settings.label_width, gain) for task in tasks
         )
 
     def forward(self, batch: Any) -> list[Tensor]:
@@ -47,7 +43,14 @@ class Network(nn.Module):
         states, mask = self.body(batch)
         if states.is_cpu and torch.is_autocast_enabled("cpu"):
             states = states.bfloat16()  # once, not once for each head
-        return run_heads(list(self.heads), states, mask)
+        logits = run_heads(list(self.heads), states, mask)
+        for found, bias in zip(logits, self.biases, strict=True):
+            if found.shape != (len(states), len(bias)):
+                raise InputError(
+                    f"The head returned shape {tuple(found.shape)}. Its forward(states, mask) must return "
+                    f"(documents, labels), here {len(states), len(bias)}."
+                )
+        return logits
 
     @property
     def biases(self) -> list[nn.Parameter]:
@@ -138,72 +141,3 @@ def run_network(
         for result, logits in zip(results, network(batch), strict=True):
             result[places] = logits.float()
     return [result.cpu().numpy() for result in results]
-
-
-@dataclass(eq=False, repr=False)
-class NeuralModel:
-    """One network for all tasks, or one a task."""
-
-    settings: NeuralSettings
-    reader: Reader
-    networks: list[Network]
-
-    def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
-        return self.logits_of_ids(self.reader.tokenize(texts))
-
-    def logits_of_ids(self, documents: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        # Not accelerate's device, which stays whatever the last training in this process asked for.
-        gpu = torch.accelerator.current_accelerator(check_available=True)
-        device = gpu if gpu and self.settings.device == "auto" else torch.device("cpu")
-        # Half precision is for GPUs that have bfloat16; float16 can overflow, and prediction is cheap.
-        half = (
-            self.settings.precision == "auto"
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported(False)
-        )
-        logits: dict[str, np.ndarray] = {}
-        budget = token_budget(self.settings, device)
-        for network in self.networks:
-            with memory_advice(budget), torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
-                results = run_network(network.to(device), self.reader, documents, budget)
-            logits |= zip(network.tasks, results, strict=True)
-        return logits
-
-    def parameter_count(self) -> int:
-        return sum(weights.numel() for network in self.networks for weights in network.parameters())
-
-    def save(self, folder: Path) -> None:
-        layout: dict[str, Any] = {"networks": [network.tasks for network in self.networks]}
-        if isinstance(self.reader, WordReader):
-            write_json(folder / "vocabulary.json", self.reader.vocabulary)
-            body = self.networks[0].body
-            assert not isinstance(body, BertBody)
-            layout["vector_size"] = body.embedding.width
-        else:
-            from nbhelpers.models.neural.encoder import encoder_config
-
-            layout["encoder"] = encoder_config(self.networks[0].encoder)
-        write_json(folder / "networks.json", layout)
-        for number, network in enumerate(self.networks):
-            save_model(network, str(folder / f"weights-{number}.safetensors"))
-
-    @classmethod
-    def load(
-        cls, folder: Path, model: str, settings: NeuralSettings, tasks: dict[str, Task], pieces: Pieces | None
-    ) -> Self:
-        layout = read_json(folder / "networks.json")
-        source = pieces if "encoder" in layout else read_json(folder / "vocabulary.json")
-        assert source is not None
-        networks = []
-        # Blank weights are drawn at random; leave the caller's seed be.
-        with torch.random.fork_rng(devices=[]):
-            for number, names in enumerate(layout["networks"]):
-                if isinstance(source, Pieces):
-                    from nbhelpers.models.neural.encoder import blank_encoder
-
-                    start = blank_encoder(layout["encoder"])
-                else:
-                    start = torch.zeros(len(source) + 2, layout["vector_size"])
-                networks.append(Network(model, settings, [tasks[name] for name in names], start).eval())
-                load_model(networks[-1], folder / f"weights-{number}.safetensors")
-        return cls(settings, make_reader(model, settings, source), networks)

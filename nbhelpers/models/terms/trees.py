@@ -1,17 +1,18 @@
 """`trees`: boosted decision trees over the counts of words and word pairs, kept as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
-from nbhelpers.models.terms.linear import Features
-from nbhelpers.settings import TermSettings
-from nbhelpers.storage import read_json, write_json
+from nbhelpers.models.task import Task
+from nbhelpers.models.terms.features import Features, TermModel
+from nbhelpers.models.view import View
+from nbhelpers.storage import write_json
 
 _CELLS = 2_000_000  # documents times trees, or times terms, held at once
 
@@ -53,7 +54,7 @@ class Forest:
 
 
 @dataclass(eq=False, repr=False)
-class TreeModel:
+class TreeModel(TermModel):
     features: Features
     forests: dict[str, Forest]
 
@@ -62,7 +63,7 @@ class TreeModel:
         return {task: forest.logits(counts) for task, forest in self.forests.items()}
 
     def votes(self, text: str, task: str) -> tuple[np.ndarray, np.ndarray]:
-        """The columns of the text's terms, and what each label's logit loses without one (labels, terms)."""
+        """A term's vote is what each label's logit loses without it."""
         counts, forest = self.features.counts([text]), self.forests[task]
         whole, present = counts[[0] * counts.nnz], counts.indices
         removed = sparse.csr_array((counts.data, (np.arange(counts.nnz), present)), whole.shape)
@@ -71,21 +72,33 @@ class TreeModel:
     def parameter_count(self) -> int:
         return sum(len(forest.value) + len(forest.bias) for forest in self.forests.values())
 
+    def pruned(self) -> Self:
+        """With only the terms that some tree asks about. A leaf asks nothing, so any column serves it."""
+        asked = [each.column[each.children[:, 0] != each.children[:, 1]] for each in self.forests.values()]
+        used = np.unique(np.concatenate(asked))
+        forests = {
+            task: replace(each, column=np.searchsorted(used, each.column).clip(max=max(len(used) - 1, 0)))
+            for task, each in self.forests.items()
+        }
+        return type(self)(self.features.only(used), forests)
+
     def save(self, folder: Path) -> None:
-        write_json(folder / "vocabulary.json", self.features.terms)
+        kept = self.pruned()
+        write_json(folder / "vocabulary.json", kept.features.terms)
         arrays = {
             f"{number}.{name}": array
-            for number, forest in enumerate(self.forests.values())
+            for number, forest in enumerate(kept.forests.values())
             for name, array in asdict(forest).items()
         }
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
-    def load(cls, folder: Path, settings: TermSettings, tasks: Sequence[str]) -> Self:
+    def load(
+        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
+    ) -> Self:
         arrays = load_file(folder / "weights.safetensors")
         forests = {
-            task: Forest(*(arrays[f"{number}.{part.name}"] for part in fields(Forest)))
+            task.name: Forest(*(arrays[f"{number}.{part.name}"] for part in fields(Forest)))
             for number, task in enumerate(tasks)
         }
-        terms = read_json(folder / "vocabulary.json")
-        return cls(Features(settings.cleaning, terms, None, settings.letters), forests)
+        return cls(Features.load(folder, view), forests)

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from nbhelpers.models.neural.heads import make_head, run_heads
+from nbhelpers.models.neural.heads import head_class, run_heads
 
 D, LENGTHS = 8, [6, 1, 3]
 
@@ -38,14 +38,19 @@ def plm_icd(head, E, label):
     return head.weight[label] @ weighted(scores, E) + head.bias[label]
 
 
-LOOPS = {"mean": mean_pool, "max-logits": max_pool, "target": equation_1, "label": equation_2}
-LOOPS["plm-icd"] = plm_icd
+LOOPS = {
+    "MeanPool": mean_pool,
+    "MaxPool": max_pool,
+    "TargetAttention": equation_1,
+    "LabelAttention": equation_2,
+}
+LOOPS["PlmIcdAttention"] = plm_icd
 
 
 def random_heads(name):
     """Two tasks: label attention takes one branch for few labels and the other for many."""
     torch.manual_seed(0)
-    heads = torch.nn.ModuleList(make_head(name, D, labels, 4) for labels in (2, 11)).double()
+    heads = torch.nn.ModuleList(head_class(name).build(D, labels, 4, 1.0) for labels in (2, 11)).double()
     for values in heads.parameters():
         torch.nn.init.normal_(values, std=0.7)
     states = torch.randn(len(LENGTHS), max(LENGTHS), D, dtype=torch.double, requires_grad=True)
@@ -53,7 +58,7 @@ def random_heads(name):
 
 
 def test_the_two_tasks_take_both_branches_of_label_attention():
-    assert [head.folded for head in random_heads("label")[0]] == [True, False]
+    assert [head.folded for head in random_heads("LabelAttention")[0]] == [True, False]
 
 
 @pytest.mark.parametrize("together", [False, True])

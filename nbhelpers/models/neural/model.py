@@ -1,0 +1,126 @@
+"""A trained neural model: its reader and its networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from safetensors.torch import load_model, save_model
+
+from nbhelpers.errors import InputError
+from nbhelpers.models.neural.attribution import attribute, tokens_of
+from nbhelpers.models.neural.bert import BertBody
+from nbhelpers.models.neural.network import Network, make_reader, memory_advice, run_network, token_budget
+from nbhelpers.models.neural.readers import Reader, WordReader
+from nbhelpers.models.pieces import Pieces
+from nbhelpers.models.task import Task
+from nbhelpers.models.tokens import LAYERED, Weighing, in_original
+from nbhelpers.models.view import Reading, View
+from nbhelpers.settings import NeuralSettings
+from nbhelpers.storage import read_json, write_json
+
+
+@dataclass(eq=False, repr=False)
+class NeuralModel:
+    """One network for all tasks, or one a task."""
+
+    settings: NeuralSettings
+    reader: Reader
+    networks: list[Network]
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        body: Any = self.networks[0].body
+        head: Any = self.networks[0].heads[0]
+        own = body.pooled_methods if head.pooled else (head.method,)
+        return (*own, *LAYERED, "gradient") if self.layers else own
+
+    @property
+    def layers(self) -> range:
+        return range(1, self.networks[0].body.depth + 1)
+
+    def probabilities(self, texts: Sequence[Reading], tasks: Sequence[Task]) -> dict[str, np.ndarray]:
+        logits = self.logits([text.shown for text in texts])
+        return {task.name: task.probabilities(logits[task.name]) for task in tasks}
+
+    def weigh(self, text: Reading, task: Task, label: int | None, method: str, layer: int | None) -> Weighing:
+        network = next(each for each in self.networks if task.name in each.tasks).to(self._device())
+        ids = self.reader.tokenize([text.shown])[0]
+        logits, weights = attribute(network, self.reader, ids, task, label, method, layer)
+        tokens = in_original(tokens_of(self.reader, text.shown, ids, weights), text)
+        return Weighing(
+            task.probabilities(logits[None])[0], int(logits.argmax()) if label is None else label, tokens
+        )
+
+    def _device(self) -> torch.device:
+        # Not accelerate's device, which stays whatever the last training in this process asked for.
+        gpu = torch.accelerator.current_accelerator(check_available=True)
+        return gpu if gpu and self.settings.device == "auto" else torch.device("cpu")
+
+    def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        return self.logits_of_ids(self.reader.tokenize(texts))
+
+    def logits_of_ids(self, documents: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        device = self._device()
+        # Half precision is for GPUs that have bfloat16; float16 can overflow, and prediction is cheap.
+        half = (
+            self.settings.precision == "auto"
+            and device.type == "cuda"
+            and torch.cuda.is_bf16_supported(False)
+        )
+        logits: dict[str, np.ndarray] = {}
+        budget = token_budget(self.settings, device)
+        for network in self.networks:
+            with memory_advice(budget), torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
+                results = run_network(network.to(device), self.reader, documents, budget)
+            logits |= zip(network.tasks, results, strict=True)
+        return logits
+
+    def parameter_count(self) -> int:
+        return sum(weights.numel() for network in self.networks for weights in network.parameters())
+
+    def save(self, folder: Path) -> None:
+        layout: dict[str, Any] = {"networks": [network.tasks for network in self.networks]}
+        if isinstance(self.reader, WordReader):
+            write_json(folder / "vocabulary.json", self.reader.vocabulary)
+            body = self.networks[0].body
+            assert not isinstance(body, BertBody)
+            layout["vector_size"] = body.embedding.width
+        else:
+            from nbhelpers.models.neural.encoder import encoder_config
+
+            layout["encoder"] = encoder_config(self.networks[0].encoder)
+        write_json(folder / "networks.json", layout)
+        for number, network in enumerate(self.networks):
+            save_model(network, str(folder / f"weights-{number}.safetensors"))
+
+    @classmethod
+    def load(
+        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
+    ) -> Self:
+        settings, pieces = cast(NeuralSettings, view.settings), view.pieces
+        layout = read_json(folder / "networks.json")
+        source = pieces if "encoder" in layout else read_json(folder / "vocabulary.json")
+        assert source is not None
+        networks = []
+        # Blank weights are drawn at random; leave the caller's seed be.
+        with torch.random.fork_rng(devices=[]):
+            for number, names in enumerate(layout["networks"]):
+                if isinstance(source, Pieces):
+                    from nbhelpers.models.neural.encoder import blank_encoder
+
+                    start = blank_encoder(layout["encoder"])
+                else:
+                    start = torch.zeros(len(source) + 2, layout["vector_size"])
+                networks.append(
+                    Network(model, settings, [task for task in tasks if task.name in names], start).eval()
+                )
+                try:
+                    load_model(networks[-1], folder / f"weights-{number}.safetensors")
+                except RuntimeError as error:  # the files' sums were checked, so the network differs
+                    raise InputError(
+                        f"The weights of {model!r} do not fit. Register the head it was trained with."
+                    ) from error
+        return cls(settings, make_reader(model, settings, source), networks)
