@@ -23,6 +23,9 @@ class Corpus:
     split: an official or user-given split, aligned with `documents`.
     dates: each document's date, aligned with `documents`, when the split is to go by date.
     notes: what the loader left out or changed, as {sentence: count}. Never patient text or identifiers.
+    facilities: each document's hospital, aligned with `documents`, where that is known.
+    checked: true for the rows that coders corrected, aligned with `documents`. Being the hard cases, they
+        are fitted on, but never set confidence, cut-offs or a ranking.
     """
 
     name: str
@@ -36,6 +39,8 @@ class Corpus:
     dates: pd.Series | None = None
     notes: dict[str, int] = field(default_factory=dict)
     synthetic: bool = False
+    facilities: pd.Series | None = None
+    checked: pd.Series | None = None
 
     def __repr__(self) -> str:
         # The default would print report text into a notebook's output.

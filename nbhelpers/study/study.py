@@ -85,6 +85,10 @@ class Study:
         with FileLock(folder / "work" / "creating.lock"):
             if not (folder / "study.json").exists():
                 tables = {"documents": documents, "evidence": corpus.evidence, "titles": corpus.titles}
+                # Apart from the documents, where a user's task may have either name.
+                marks = {"facility": corpus.facilities, "checked": corpus.checked}
+                if given := {name: list(each) for name, each in marks.items() if each is not None}:
+                    tables["marks"] = pd.DataFrame(given)
                 for name, table in tables.items():
                     with staged(folder / "corpus" / f"{name}.parquet") as draft:
                         table.to_parquet(draft, index=False)
@@ -121,6 +125,13 @@ class Study:
     @property
     def titles(self) -> pd.DataFrame:
         return self._table("titles")
+
+    @property
+    def facilities(self) -> pd.Series | None:
+        """Each document's hospital, aligned with `documents`; None if the corpus named none."""
+        return (
+            None if self.material.facilities is None else pd.Series(self.material.facilities, name="facility")
+        )
 
     @property
     def runs(self) -> list[Run]:
@@ -203,7 +214,10 @@ class Study:
         documents = self._table("documents")
         for task in (task for task, kind in self.tasks.items() if kind == "multi"):
             documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
-        return Material(self.path, documents, self.tasks)
+        marks = self._table("marks") if (self.path / "corpus" / "marks.parquet").exists() else pd.DataFrame()
+        facilities = marks["facility"].to_numpy(object) if "facility" in marks else None
+        checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
+        return Material(self.path, documents, self.tasks, facilities, checked)
 
     def trainer(
         self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any

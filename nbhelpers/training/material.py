@@ -39,6 +39,8 @@ class Material:
     folder: Path  # the study's
     documents: pd.DataFrame
     kinds: dict[str, Kind]
+    facilities: np.ndarray | None  # these two as in `Corpus`
+    checked: np.ndarray
     _cleaned: dict[str, list[str]] = field(default_factory=dict)
 
     @property

@@ -44,6 +44,7 @@ def load_tcga(*, data_dir: str | Path) -> Corpus:
         documents=documents,
         tasks=dict.fromkeys(labels.columns, "single"),
         notes={"Reports left out: the patient is in no clinical table": dropped} if dropped else {},
+        facilities=documents["patient"].str.split("-").str[1],  # the barcode's tissue source site
     )
 
 
