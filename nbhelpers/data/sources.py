@@ -18,6 +18,7 @@ from nbhelpers.errors import InputError, unknown
 DATASETS = {
     "synthetic": "synthetic",
     "tcga": "tcga",
+    "pathrep": "pathrep",
     "codiesp": "codiesp",
     "mimic3": "mimic",
     "mimic4": "mimic",
@@ -28,7 +29,7 @@ MERGED = "merged"
 def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **options: Any) -> Corpus:
     """Labelled documents from a named dataset, a file or a DataFrame.
 
-    source: "synthetic", "tcga", "codiesp", "mimic3", "mimic4", a path, or a DataFrame.
+    source: "synthetic", "tcga", "pathrep", "codiesp", "mimic3", "mimic4", a path, or a DataFrame.
     merge: single-label tasks to offer as one more multilabel task, "merged", whose labels are "task=label".
     options: the source's own; one that is None counts as not given. A dataset's `data_dir` defaults to
         data/<name>. A table takes text, labels, multilabels, id, patient, split, case, date, date_format,

@@ -31,12 +31,8 @@ SIDE_COLUMNS = {
 
 def load_tcga(*, data_dir: str | Path) -> Corpus:
     """Reports with nine single-label tasks. Files missing from `data_dir` are downloaded into it."""
-    folder = Path(data_dir).expanduser()
-    for name, sha256 in SHA256.items():
-        fetch(folder / name, url=f"{REPORTS_URL if name == REPORTS else TABLES_URL}/{name}", sha256=sha256)
-
-    reports = _reports(folder / REPORTS)
-    labels = pd.concat(_labels(folder / name) for name in SHA256 if name != REPORTS)
+    reports, labels = read_tcga(Path(data_dir).expanduser())
+    labels = labels.drop(columns="stage")  # stored studies of this dataset have the nine others
     documents = reports.join(labels, on="patient", how="inner").sort_values("id", ignore_index=True)
     dropped = len(reports) - len(documents)
     return Corpus(
@@ -44,8 +40,20 @@ def load_tcga(*, data_dir: str | Path) -> Corpus:
         documents=documents,
         tasks=dict.fromkeys(labels.columns, "single"),
         notes={"Reports left out: the patient is in no clinical table": dropped} if dropped else {},
-        facilities=documents["patient"].str.split("-").str[1],  # the barcode's tissue source site
+        facilities=hospitals(documents["patient"]),
     )
+
+
+def read_tcga(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The reports (id, patient, text), and the labels by patient."""
+    for name, sha256 in SHA256.items():
+        fetch(folder / name, url=f"{REPORTS_URL if name == REPORTS else TABLES_URL}/{name}", sha256=sha256)
+    return _reports(folder / REPORTS), pd.concat(_labels(folder / name) for name in SHA256 if name != REPORTS)
+
+
+def hospitals(barcodes: pd.Series) -> pd.Series:
+    """A barcode's second field, the tissue source site."""
+    return barcodes.str.split("-").str[1]
 
 
 def _reports(path: Path) -> pd.DataFrame:
@@ -103,6 +111,7 @@ def _labels(path: Path) -> pd.DataFrame:
         "grade": part("neoplasm_histologic_grade", r"^(G[1-4])$"),
         "t_stage": part("pathologic_T", r"^(T[1-4])"),
         "n_stage": part("pathologic_N", r"^(N[0-3])"),
+        "stage": part("pathologic_stage", r"^(Stage (?:IV|I{1,3}))(?:[A-C]\d?)?$"),
     }
     return pd.DataFrame(labels).set_index(patients)
 
