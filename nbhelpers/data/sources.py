@@ -33,7 +33,7 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
     merge: single-label tasks to offer as one more multilabel task, "merged", whose labels are "task=label".
     options: the source's own; one that is None counts as not given. A dataset's `data_dir` defaults to
         data/<name>. A table takes text, labels, multilabels, id, patient, split, case, date, date_format,
-        blank_as_label, sheet and encoding (see docs/file-formats.md).
+        facility, blank_as_label, sheet and encoding (see docs/file-formats.md).
     """
     given = {name: value for name, value in options.items() if value is not None}
     name = source.strip().casefold() if isinstance(source, str) else ""

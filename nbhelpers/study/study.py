@@ -103,6 +103,9 @@ class Study:
             raise InputError(
                 f"{path} holds a study with another {name}{was}. Give this one its own study_dir."
             )
+        # Earlier releases kept no hospitals for tcga. Its ids hold them, so they can't differ.
+        if corpus.name != "tcga" or study.facilities is not None:
+            study._check_facilities(corpus, path)
         return study
 
     @classmethod
@@ -244,6 +247,18 @@ class Study:
             catalogue.check(settings)
             settings = {"members": members}  # they keep their own settings, so it has no others
         return self._trainer_of(Request.make(model, chosen, int(seed), self._preset, settings), scratch)
+
+    def _check_facilities(self, corpus: Corpus, path: str | os.PathLike[str]) -> None:
+        ours, theirs = (
+            None if each.facilities is None else dict(zip(each.documents["id"], each.facilities, strict=True))
+            for each in (self, corpus)
+        )
+        if ours != theirs:
+            how = "none" if ours is None else "one for each document" if theirs is None else "others"
+            raise InputError(
+                f"{path} holds a study with another facility column (it has {how}). "
+                "Give this one its own study_dir."
+            )
 
     def _trainer_of(self, request: Request, scratch: bool, own: Any = None) -> Trainer:
         return Trainer(

@@ -1,7 +1,7 @@
 """A table's rows as a stream of documents: cells parsed, cases joined, identifiers checked."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from tempfile import SpooledTemporaryFile
@@ -35,6 +35,9 @@ class Document:
     labels: for each task that the table has, a label, a sorted list of labels, or None for unlabelled.
     cut_off: whether a report in it fills an Excel cell, and so has probably lost its end.
     dates: (row, cell) of each date given, still unparsed: day and month are told apart by the whole column.
+    patient, facility: "" where none is named or given.
+    kept: the text of each column in `keep`, by its name as passed. A case has the first that is not blank.
+    problem: why its file gave no text, such as "no text in the file"; "" for most.
     """
 
     row: int
@@ -45,6 +48,9 @@ class Document:
     patient: str = ""
     split: str = ""
     dates: list[tuple[int, str | datetime]] = field(default_factory=list)
+    facility: str = ""
+    kept: dict[str, str] = field(default_factory=dict)
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,11 +65,14 @@ class Layout:
     patient: str | None = None
     split: str | None = None
     date: str | None = None
+    facility: str | None = None
+    keep: Sequence[str] = ()
 
     @property
     def columns(self) -> list[str]:
         """The columns named, apart from the tasks."""
-        return [name for name in (self.text, self.id, self.case, self.patient, self.split, self.date) if name]
+        roles = self.text, self.id, self.case, self.patient, self.split, self.date, self.facility
+        return [name for name in dict.fromkeys([*roles, *self.keep]) if name]
 
 
 def read_documents(
@@ -72,6 +81,9 @@ def read_documents(
     text: str,
     id: str | None = None,
     case: str | None = None,
+    patient: str | None = None,
+    facility: str | None = None,
+    keep: Sequence[str] = (),
     tasks: Mapping[str, Kind] | None = None,
     known_labels: Mapping[str, Iterable[str]] | None = None,
     blank_as_label: Collection[str] = (),
@@ -84,7 +96,7 @@ def read_documents(
     tasks: label columns to read if the table has them.
     known_labels: each task's labels in training, whose spelling the table's labels then take.
     """
-    layout = Layout(text, tasks or {}, blank_as_label, id, case)
+    layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
     notes = Counter() if notes is None else notes
     spellings = {task: spellings_of(list(labels)) for task, labels in (known_labels or {}).items()}
     rows = read_rows(
@@ -158,6 +170,9 @@ def _parse(number: int, position: int, row: dict[str, Cell], layout: Layout, nam
     document = Document(number, identifier, text, labels, cut_off)
     if layout.patient:
         document.patient = read(layout.patient, as_identifier)
+    if layout.facility:
+        document.facility = " ".join(read(layout.facility, as_identifier).split())
+    document.kept = {column: read(column, _as_written) for column in layout.keep}
     if layout.split:
         document.split = read(layout.split, _split)
     if layout.date and (date := read(layout.date, lambda c: c if isinstance(c, datetime) else as_text(c))):
@@ -171,6 +186,12 @@ def _text(cell: Cell) -> str:
             "holds a date or a list, not a report. Check text=, and give each report as one text."
         )
     return cell
+
+
+def _as_written(cell: Cell) -> str:
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return cell if isinstance(cell, str) else "; ".join(cell)
 
 
 def _short(label: str) -> str:
@@ -247,6 +268,9 @@ def _absorb(case: Document, report: Document, layout: Layout, name: str) -> None
             raise conflict(column)
     case.patient = case.patient or report.patient
     case.split = case.split or report.split
+    case.facility = case.facility or report.facility
+    case.kept = {column: value or report.kept[column] for column, value in case.kept.items()}
+    case.problem = case.problem or report.problem
     case.cut_off |= report.cut_off
     case.dates += report.dates
     for task, label in report.labels.items():

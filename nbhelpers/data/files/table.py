@@ -39,6 +39,7 @@ def load_table(
     case: str | None = None,
     date: str | None = None,
     date_format: str | None = None,
+    facility: str | None = None,
     blank_as_label: Names = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -47,6 +48,7 @@ def load_table(
     name = source_name(source)
     tasks = _tasks(as_names(labels), as_names(multilabels))
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
+    roles["facility"] = facility
     layout = Layout(
         tasks=tasks, blank_as_label=among(tasks, as_names(blank_as_label)), **_columns(roles, tasks)
     )
@@ -92,7 +94,11 @@ def load_table(
         straddling = splits.groupby(frame["patient"]).nunique() > 1
         notes["Patients whom the split column puts in more than one split"] = int(straddling.sum())
     dates = _latest_dates(documents, date_format, name, layout.date) if layout.date else None
-    return Corpus(name, frame, tasks, split=splits, dates=dates, notes=dict(+notes))
+    facilities = None
+    if layout.facility:
+        facilities = pd.Series([document.facility for document in documents], name="facility")
+        notes["Documents with a blank facility"] = int((facilities == "").sum())
+    return Corpus(name, frame, tasks, split=splits, dates=dates, notes=dict(+notes), facilities=facilities)
 
 
 def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:

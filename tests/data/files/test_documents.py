@@ -74,3 +74,23 @@ def test_a_trailing_zero_is_ignored_only_among_whole_numbers(known, expected):
     frame = pd.DataFrame({"Report": ["a", "b"], "Grade": ["1", "1.0"]})
     documents = read_documents(frame, text="Report", tasks={"Grade": "single"}, known_labels={"Grade": known})
     assert [document.labels["Grade"] for document in documents] == expected
+
+
+def test_patient_facility_and_kept_columns_come_with_a_case():
+    frame = pd.DataFrame(
+        {
+            "Report": ["a", "b", "c"],
+            "Case": [1, 1, 2],
+            "MRN": [None, "007", "8"],
+            "Lab": ["St  Mary", "County", None],
+            "Seen": pd.to_datetime([None, "2024-01-31", None]),
+        }
+    )
+    options = {"text": "Report", "case": "Case", "patient": "MRN", "facility": "lab"}
+    assert [
+        (d.patient, d.facility, d.kept) for d in read_documents(frame, keep=["mrn", "Seen"], **options)
+    ] == [
+        ("007", "St Mary", {"mrn": "007", "Seen": "2024-01-31"}),
+        ("8", "", {"mrn": "8", "Seen": ""}),
+    ]
+    assert list(load_table(frame.assign(Site="x"), labels="Site", **options).facilities) == ["St Mary", ""]
