@@ -1,7 +1,7 @@
 """From a model's own certainty to a confidence that can be trusted, and the cut-off for a target accuracy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,10 @@ from scipy import special
 from nbhelpers.errors import InputError
 
 TARGETS = [percent / 100 for percent in range(50, 100)]
+RISK = 0.05  # of certifying a target that does not hold
+PROCEDURE = "learn-then-test"
+STEP = 1.1  # each set of answers that is tested is this much larger than the last
+STEPS_A_START = 10
 
 
 def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
@@ -32,11 +36,6 @@ def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]
     return float(slope), float(intercept)
 
 
-def lower_bound(right: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """The one-sided 95% Clopper-Pearson bound on an accuracy."""
-    return np.where(right > 0, special.betaincinv(np.maximum(right, 1), total - right + 1, 0.05), 0)
-
-
 def exact_interval(right: int, total: int) -> tuple[float, float]:
     """The two-sided 95% Clopper-Pearson interval of an accuracy; NaN without documents."""
     if not total:
@@ -49,29 +48,73 @@ def exact_interval(right: int, total: int) -> tuple[float, float]:
 def cutoff(
     confidence: Sequence[float] | np.ndarray, correct: Sequence[bool] | np.ndarray, *, target: float
 ) -> float | None:
-    """The lowest confidence from which the bound on accuracy meets the target; None if there is none."""
+    """The lowest confidence from which Learn-then-Test certifies the target accuracy; None if there is none.
+
+    Ever larger sets of the surest answers each take an exact binomial test. A set that passes hands its
+    part of RISK on to the next, and one that fails loses it, so that all the tests together risk no more.
+    """
     if not 0 < target < 1:
         raise InputError(f"The target accuracy is {target}. Give a share between 0 and 1, such as 0.97.")
-    order = np.argsort(-np.asarray(confidence, float), kind="stable")
-    ranked, right = np.asarray(confidence, float)[order], np.asarray(correct, bool)[order].cumsum()
-    ends = np.flatnonzero(np.diff(ranked, append=-np.inf))  # documents that tie pass or wait together
-    passing = ends[lower_bound(right[ends], ends + 1) >= target]
-    return float(ranked[passing[-1]]) if len(passing) else None
+    confidence, correct = np.asarray(confidence, float), np.asarray(correct, bool)
+    if confidence.shape != correct.shape or np.isnan(confidence).any():
+        raise InputError("Give one confidence, not NaN, for each answer that is marked right or wrong.")
+    order = np.argsort(-confidence, kind="stable")
+    ranked, wrong = confidence[order], (~correct[order]).cumsum()
+    found, risk = None, 0.0
+    for size, fresh in zip(*plan(ranked, target), strict=True):
+        risk += fresh
+        if special.bdtr(wrong[size - 1], size, 1 - target) <= risk:
+            found = float(ranked[size - 1])
+        else:
+            risk = 0.0
+    return found
+
+
+def plan(ranked: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
+    """From falling confidences alone: the sizes of the sets to test, and the risk that each brings.
+
+    With all the risk on the first set, one miscoded report among the surest would end the whole sequence.
+    So it is shared by a few starts.
+    """
+    fewest = np.ceil(np.log(RISK) / np.log(target))
+    if len(ranked) < fewest:
+        return np.empty(0, int), np.empty(0)
+    steps = int(np.log(len(ranked) / fewest) / np.log(STEP))
+    sizes = np.ceil(len(ranked) / STEP ** np.arange(steps, -1, -1)).astype(int)
+    starts = np.arange(len(sizes)) % STEPS_A_START == min(steps, STEPS_A_START // 2)
+    # Answers that tie pass or wait together.
+    sizes, places = np.unique(np.searchsorted(-ranked, -ranked[sizes - 1], "right"), return_inverse=True)
+    return sizes, np.bincount(places, RISK * starts / starts.sum())
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """One task's map from certainty to confidence, and its cut-off for each of TARGETS, both from val."""
+    """One task's map from certainty to confidence, and its cut-off for each of TARGETS.
+
+    procedure: empty in format 1, which kept the lowest of all thresholds that passed.
+    new_cutoffs: for hospitals that training never saw, where those were measured.
+    """
 
     slope: float
     intercept: float
     cutoffs: list[float | None]
+    procedure: str = ""
+    new_cutoffs: list[float | None] | None = None
 
     @classmethod
     def fit(cls, certainty: np.ndarray, correct: np.ndarray) -> Self:
-        slope, intercept = fit_sigmoid(_log_odds(certainty), correct)
-        confidence = cls(slope, intercept, [])(certainty)
-        return cls(slope, intercept, [cutoff(confidence, correct, target=target) for target in TARGETS])
+        return cls(*fit_sigmoid(_log_odds(certainty), correct), []).certified(certainty, correct)
+
+    def certified(self, certainty: np.ndarray, correct: np.ndarray) -> Self:
+        """The same confidence, with cut-offs from these answers."""
+        confidence = self(certainty)
+        cutoffs = [cutoff(confidence, correct, target=target) for target in TARGETS]
+        return replace(self, cutoffs=cutoffs, procedure=PROCEDURE)
+
+    def with_new_hospitals(self, certainty: np.ndarray, correct: np.ndarray) -> Self:
+        """Given answers for hospitals that were held out. A stranger is never trusted more than the rest."""
+        pairs = zip(self.cutoffs, self.certified(certainty, correct).cutoffs, strict=True)
+        return replace(self, new_cutoffs=[None if a is None or b is None else max(a, b) for a, b in pairs])
 
     def __call__(self, certainty: np.ndarray) -> np.ndarray:
         return special.expit(self.slope * _log_odds(certainty) + self.intercept)

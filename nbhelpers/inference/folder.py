@@ -1,6 +1,7 @@
 """A model's folder, which needs no corpus, base encoder or network."""
 
 import os
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.inference.familiar import Familiar
 from nbhelpers.inference.model import Model
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models import catalogue
@@ -17,33 +19,48 @@ from nbhelpers.models.view import View
 from nbhelpers.storage import digest, file_digest, folder_digests, read_record, write_record
 
 _REMEDY = "Copy it again, or train and export the model again."
+RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
+SYNTHETIC_CORPUS = "synthetic reports"
 
 
 def save_model(model: Model, folder: Path) -> None:
+    """A new model, which has no id yet, gets one from all that is written here."""
     folder.mkdir(parents=True)
     model.view.save(folder)
     model.classifier.save(folder)
+    model.familiar.save(folder)
     settings = config.identity(model.view.settings)
     # Where the encoder or the vectors lay is no business of whoever is given the model.
     settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
     record = {
         "model": model.name,
         "family": model.family,
-        "id": model.id,
         "settings": settings,
         "tasks": [asdict(task) for task in model.specs.values()],
         "calibrations": [asdict(calibration) for calibration in model.calibrations.values()],
         "profile": asdict(model.profile),
+        "facilities": model.facilities,
+        "synthetic": model.synthetic,
         "files": folder_digests(folder),
     }
-    write_record(folder / "model.json", record | {"checksum": digest(record)})
+    record["id"] = model.id or f"{re.sub('[^A-Za-z0-9]+', '-', model.name)}-{digest(record)[:12]}"
+    write_checked(folder / "model.json", record)
+
+
+def write_checked(path: Path, record: dict[str, Any]) -> None:
+    write_record(path, record | {"checksum": digest(record)})
+
+
+def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
+    record = read_record(path)
+    if record.pop("checksum", None) != digest(record):
+        raise InputError(f"{path} is damaged. {remedy}")
+    return record
 
 
 def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
     """What model.json holds, if it is whole."""
-    record = read_record(folder / "model.json")
-    if record.pop("checksum", None) != digest(record):
-        raise InputError(f"{folder / 'model.json'} is damaged. {_REMEDY}")
+    record = _read_checked(folder / "model.json", _REMEDY)
     for name, checksum in record["files"].items() if check_files else ():
         if not (folder / name).is_file() or file_digest(folder / name) != checksum:
             raise InputError(f"{folder / name} is missing or damaged. {_REMEDY}")
@@ -52,13 +69,15 @@ def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
 
 def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     """Load an exported model or a run folder. `machine` takes device, precision and tokens_per_pass."""
-    folder = Path(path).expanduser()
+    folder, later = Path(path).expanduser(), {}
     if (folder / "run.json").is_file():
         if "answers" in (run := read_record(folder / "run.json")):
             raise InputError(
                 f"{run['name']} holds predictions only. It can be scored and compared, but has no model to "
                 "load, export, explain or join to an ensemble."
             )
+        if (folder / RECALIBRATED).exists():
+            later = _read_checked(folder / RECALIBRATED, "Delete it, and recalibrate the run again.")
         folder /= "model"
     if not (folder / "model.json").is_file():
         raise InputError(
@@ -68,7 +87,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         raise unknown("machine setting", name, sorted(config.MACHINE))
     catalogue.check(machine)
     machine = {name: value for name, value in machine.items() if value is not None}
-    record = model_record(folder, check_files=True)
+    record = model_record(folder, check_files=True) | later
     name, recipe = record["model"], catalogue.CATALOGUE.get(record["model"])
     if recipe is None or recipe.family != record.get("family", recipe.family):
         raise InputError(
@@ -82,6 +101,23 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     calibrations = {
         task: Calibration(**each) for task, each in zip(tasks, record["calibrations"], strict=True)
     }
+    profile = Profile(**record["profile"])
     return Model(
-        name, record["id"], recipe.family, view, classifier, tasks, calibrations, Profile(**record["profile"])
+        name=name,
+        id=record["id"],
+        family=recipe.family,
+        view=view,
+        classifier=classifier,
+        specs=tasks,
+        calibrations=calibrations,
+        profile=profile,
+        familiar=Familiar.load(folder, profile.words),
+        facilities=record.get("facilities", []),
+        synthetic=record["synthetic"] if "synthetic" in record else _in_synthetic_run(folder),
     )
+
+
+def _in_synthetic_run(folder: Path) -> bool:
+    """A model of format 1 does not say, but the run around it, or around its ensemble, does."""
+    records = (parent / "run.json" for parent in folder.resolve().parents[:2])
+    return any(read_record(path).get("corpus") == SYNTHETIC_CORPUS for path in records if path.is_file())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,29 @@ from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.inference.explanation import Explanation, explanation
+from nbhelpers.inference.familiar import UNFAMILIAR, UNSEEN, Familiar
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED
-from nbhelpers.models.view import View
+from nbhelpers.models.view import View, word_hash
 
 Texts = Iterable[str] | str
+
+SYNTHETIC = "This model was trained on synthetic reports. Its codes are not fit for real patients."
+OLDER = (
+    "This model's cut-offs were stored by an older procedure, which certifies a target too readily. "
+    "Run 14_model_choice on its study to recalibrate it, and export it to a new folder."
+)
+
+
+def facility_key(facility: object) -> str:
+    """A hospital's name or number as a model keeps it; empty if there is none."""
+    if pd.isna(cast(Any, facility)):
+        return ""
+    whole = isinstance(facility, float) and facility.is_integer()  # a column with blanks holds 12 as 12.0
+    name = " ".join(str(int(cast(float, facility)) if whole else facility).casefold().split())
+    return name and word_hash(name)
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +51,15 @@ class Model:
     specs: dict[str, Task]
     calibrations: dict[str, Calibration]
     profile: Profile
+    familiar: Familiar
+    facilities: list[str]  # the known hospitals, each as `facility_key` gives it
+    synthetic: bool
+
+    @property
+    def notices(self) -> list[str]:
+        """What anyone who relies on its codes must be told."""
+        older = not all(each.procedure for each in self.calibrations.values())
+        return [SYNTHETIC] * self.synthetic + [OLDER] * older
 
     @property
     def tasks(self) -> dict[str, str]:
@@ -103,13 +128,36 @@ class Model:
         found = self.classifier.weigh(self.view.read(text), self.specs[task], column, method, layer)
         return explanation(self.name, self.specs[task], method, layer, text, found)
 
-    def cutoff(self, task: str, *, target: float = 0.97) -> float | None:
-        """The confidence from which val showed the target accuracy; None if it never did."""
+    def cutoff(self, task: str, target: float = 0.97, facility: object = None) -> float | None:
+        """The confidence from which held-out answers showed the target accuracy; None if they never did.
+
+        Where new hospitals have stricter cut-offs, any `facility` but a known one gets those.
+        """
         if task not in self.tasks:
             raise unknown("task", task, self.tasks)
         if target not in TARGETS:
             raise InputError(f"The target accuracy is {target}. Give a whole percentage from 0.50 to 0.99.")
-        return self.calibrations[task].cutoffs[TARGETS.index(target)]
+        calibration, known = self.calibrations[task], facility_key(facility) in self.facilities
+        cutoffs = calibration.cutoffs if known else calibration.new_cutoffs or calibration.cutoffs
+        return cutoffs[TARGETS.index(target)]
+
+    def doubts(
+        self,
+        cleaned: Sequence[str],
+        probabilities: Mapping[str, np.ndarray],
+        tasks: Iterable[str] | None = None,
+    ) -> list[str]:
+        """From what `read` returns: why each report needs review whatever its confidence, or "".
+
+        Only `tasks`, by default all, count towards a combination.
+        """
+        names, chosen = list(self.specs), set(self.specs if tasks is None else tasks)
+        answers = {n: probabilities[name].argmax(1) for n, name in enumerate(names)}
+        unfamiliar = self.familiar.unfamiliar(cleaned, self.view, answers)
+        unseen = self.familiar.unseen_together(
+            {n: each for n, each in answers.items() if names[n] in chosen}, len(cleaned)
+        )
+        return np.select([unfamiliar, unseen], [UNFAMILIAR, UNSEEN], "").tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """-> the cleaned texts, and each task's probabilities."""

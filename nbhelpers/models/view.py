@@ -1,7 +1,7 @@
 """The part of a cleaned text that a model is shown: all of it, unless an ablation holds some back."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Self
@@ -50,6 +50,11 @@ class View:
     settings: Settings
     pieces: Pieces | None
     common: frozenset[str]
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """A fixed place for each common word's hash."""
+        return {each: place for place, each in enumerate(sorted(self.common))}
 
     def is_common(self, word: str) -> bool:
         return word_hash(word) in self.common

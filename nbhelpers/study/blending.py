@@ -78,9 +78,9 @@ def fit(job: Assignment) -> Fit:
         [load_model(members[number].path) for number in used],
         {task: each[used].tolist() for task, each in weights.items()},
     )
-    ids = [member.id for member in classifier.members]
+    folders = [members[number].path.name for number in used]
     resolved = {
-        "weights": {task: dict(zip(ids, each, strict=True)) for task, each in classifier.weights.items()}
+        "weights": {task: dict(zip(folders, each, strict=True)) for task, each in classifier.weights.items()}
     }
     seconds = sum(run.seconds for run in members)
     return Fit(classifier, job.tasks, probabilities, read, [], resolved, seconds, " of its members' training")

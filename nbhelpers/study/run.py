@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.folder import load_model, model_record, save_model
+from nbhelpers.inference.folder import RECALIBRATED, load_model, model_record, save_model, write_checked
 from nbhelpers.models.catalogue import CATALOGUE
 from nbhelpers.models.task import Task
 from nbhelpers.progress import log
@@ -22,6 +22,7 @@ from nbhelpers.storage import file_digest, folder_digests, read_record, reading,
 from nbhelpers.study.request import Request
 from nbhelpers.training.fit import SCORED, Judged
 from nbhelpers.training.material import Material, labels_of, predictions
+from nbhelpers.training.validation import outcomes
 
 _HISTORY = ["part", "epoch", "loss", "val_score", "seconds"]
 
@@ -108,12 +109,30 @@ class Run:
                 raise InputError(
                     f"{path} already holds something else. Export to a new folder, or delete that one."
                 )
+            if load_model(target).calibrations != model.calibrations:
+                log(f"{target.name} holds this model with its earlier cut-offs. Export to a new folder.")
         else:
             with staged(target) as draft:
                 save_model(model, draft)
                 if target.is_dir():
                     target.rmdir()  # Windows will not rename over an empty folder
         return Path(path).expanduser()
+
+    def recalibrate(self) -> bool:
+        """Give a run of format 1 valid cut-offs, from its saved val predictions. False if it had them.
+
+        Its answers, confidences and id stay as they were, and so does any earlier export.
+        """
+        stored = [Calibration(**each) for each in self._model["calibrations"]]
+        if self._answers or all(each.procedure for each in stored) or (self.path / RECALIBRATED).exists():
+            return False
+        saved, renewed = self.documents("val"), []
+        for number, (name, calibration) in enumerate(zip(self.tasks, stored, strict=True)):
+            found = outcomes(self.task(name), self.array(name, "val"), labels_of(saved[f"truth-{number}"]))
+            renewed.append(asdict(calibration.certified(*found)))
+        with staged(self.path / RECALIBRATED) as draft:
+            write_checked(draft, {"calibrations": renewed})
+        return True
 
     def scored(self, name: str, split: str, ids: Any = None) -> Predictions:
         saved = self.documents(split)
@@ -154,12 +173,14 @@ class Run:
         return self._answers or model_record(self.path / "model", check_files=False)
 
     def _exported_to(self, folder: Path) -> bool:
-        """The calibration tells this model from one trained by the same request on other reports."""
+        """An id of format 1 names only the request, so the confidence must tell such models apart."""
         try:
             there = model_record(folder, check_files=True)
         except InputError:
             return False
-        return all(there[key] == self._model[key] for key in ("id", "tasks", "calibrations", "profile"))
+        slopes = [[each["slope"] for each in record["calibrations"]] for record in (there, self._model)]
+        same = all(there[key] == self._model[key] for key in ("id", "tasks", "profile"))
+        return same and slopes[0] == slopes[1]
 
     def _whole(self, name: str) -> Path:
         """A file's path, once its sum has been checked. Format 1 has no sums."""

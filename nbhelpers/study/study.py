@@ -16,6 +16,7 @@ from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.files.reader import Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models import catalogue, hub
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.pieces import Pieces
@@ -45,7 +46,7 @@ class Study:
         self.preset: str = record["choices"]["preset"]
         self.encoder: str = record["choices"]["encoder"]
         self.split_seed: int = record["choices"]["split_seed"]
-        self.corpus = "synthetic reports" if self.synthetic else self.name
+        self.corpus = SYNTHETIC_CORPUS if self.synthetic else self.name
         self._preset: config.Preset = record["preset_values"]
 
     def __repr__(self) -> str:

@@ -17,6 +17,7 @@ from filelock import FileLock
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
 from nbhelpers.errors import InputError
+from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models.catalogue import BUILT_IN
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.progress import log
@@ -77,7 +78,8 @@ class Trainer:
             with FileLock(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
-                    judged = judge(family.fit(job), job, id=request.id, family=request.family)
+                    synthetic = self.corpus == SYNTHETIC_CORPUS
+                    judged = judge(family.fit(job), job, family=request.family, synthetic=synthetic)
                     self._save(judged, material, max(time.monotonic() - started, judged.fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 

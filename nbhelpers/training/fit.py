@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from nbhelpers.analysis.calibration import Calibration
-from nbhelpers.inference.model import Model
+from nbhelpers.analysis.predictions import headline
+from nbhelpers.inference.familiar import Familiar
+from nbhelpers.inference.model import Model, facility_key
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
-from nbhelpers.training.material import Material
-from nbhelpers.training.validation import calibrate, checked, tuned
+from nbhelpers.training.material import Material, labels_of, predictions
+from nbhelpers.training.validation import checked, outcomes, tuned
 
 SCORED = ("val", "test")
 
@@ -54,6 +56,18 @@ class Assignment:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class HeldOut:
+    """Probabilities, by task, for some of the study's rows, each from a model that never saw its patient.
+
+    new: the same from models that never saw its hospital either.
+    """
+
+    rows: np.ndarray
+    known: list[np.ndarray]
+    new: list[np.ndarray] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A fitter's result.
 
@@ -63,6 +77,7 @@ class Fit:
     resolved: settings that only the fitting decides.
     seconds: training time that is not on this job's clock, such as its members'.
     remark: words that follow the seconds in the log.
+    crossed: from a fitter that learns from val too. It then stands in for val, except in the scores.
     """
 
     classifier: Classifier | None
@@ -73,11 +88,12 @@ class Fit:
     resolved: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     remark: str = ""
+    crossed: HeldOut | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Judged:
-    """A fit with its thresholds, calibrations and scores, all from val."""
+    """A fit with its thresholds, calibrations and scores, all from held-out answers."""
 
     fit: Fit
     tasks: dict[str, Task]
@@ -86,17 +102,42 @@ class Judged:
     model: Model | None
 
 
-def judge(fit: Fit, assignment: Assignment, *, id: str, family: str) -> Judged:
+def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> Judged:
     material, tasks = assignment.material, {task.name: task for task in fit.tasks}
-    calibrations, scores, model = {}, dict.fromkeys(tasks, np.nan), None
-    for name, found in zip(tasks, fit.probabilities.get("val", ()), strict=False):
-        truth = material.truth(name, "val")
-        tasks[name], scores[name] = tuned(tasks[name], found, truth)
-        calibrations[name] = calibrate(tasks[name], found, truth)
-    if fit.classifier is not None:
-        cleaned = material.cleaned(assignment.settings.cleaning)
-        profile = Profile.of([cleaned[row] for row in material.rows("val")], assignment.view)
-        model = Model(
-            assignment.model, id, family, assignment.view, fit.classifier, tasks, calibrations, profile
-        )
+    val = fit.probabilities.get("val", [])
+    held = fit.crossed or HeldOut(material.rows("val"), val)
+    calibrations, scores = {}, dict.fromkeys(tasks, np.nan)
+    for number, (name, found) in enumerate(zip(tasks, held.known, strict=False)):
+        truth = labels_of(material.documents[name].mask(material.checked).iloc[held.rows])
+        tasks[name] = task = tuned(tasks[name], found, truth)[0]
+        scores[name] = headline(predictions(task, val[number], material.truth(name, "val")))
+        calibrations[name] = Calibration.fit(*outcomes(task, found, truth))
+        if held.new:
+            calibrations[name] = calibrations[name].with_new_hospitals(
+                *outcomes(task, held.new[number], truth)
+            )
+    if fit.classifier is None:
+        return Judged(fit, tasks, calibrations, scores, None)
+
+    cleaned, view = material.cleaned(assignment.settings.cleaning), assignment.view
+    learnt = held.rows if fit.crossed else material.rows("train")
+    classes = {
+        number: task.matrix(labels_of(material.documents[task.name].iloc[learnt]))
+        for number, task in enumerate(fit.tasks)
+        if not task.multilabel
+    }
+    hospitals = material.facilities[learnt] if held.new and material.facilities is not None else []
+    model = Model(
+        name=assignment.model,
+        id="",
+        family=family,
+        view=view,
+        classifier=fit.classifier,
+        specs=tasks,
+        calibrations=calibrations,
+        profile=Profile.of([cleaned[row] for row in material.rows("val")], view),
+        familiar=Familiar.fit([cleaned[row] for row in learnt], view, classes),
+        facilities=sorted(set(map(facility_key, hospitals)) - {""}),
+        synthetic=synthetic,
+    )
     return Judged(fit, tasks, calibrations, scores, model)
