@@ -15,6 +15,7 @@ from measure import megabytes
 import nbhelpers as nb
 from nbhelpers.analysis.bootstrap import intervals
 from nbhelpers.models.pieces import Pieces
+from nbhelpers.settings import Settings
 from nbhelpers.training.material import predictions
 
 # documents, mean words, labels, labels a document (Gao's Table I)
@@ -50,7 +51,7 @@ def main(shape: str, share: float, folder: str) -> None:
         study = nb.Study.create(folder, corpus, preset="cpu")
         del corpus  # the notebooks that train never hold it
         material = study.material
-        cleaned = material.cleaned("gao")
+        cleaned = material.cleaned(Settings())
     with stage(cells):
         ids = material.cache.rows(["ids"], lambda: Pieces.of("bert-tiny").ids(cleaned))
     task = material.task("code")

@@ -3,6 +3,9 @@
 `gao` is Appendix B of Gao et al. (2021). `light` stops after its third step, so numbers, case,
 punctuation and accents survive. Neither is de-identification.
 
+`text_rules` is the version of the rules, so that a stored model reads as it was trained to. Version 2 also
+removes RTF, styles, scripts and spelt-out escapes.
+
 Each step is a regular-expression substitution, so one list of rules gives the text and the spans.
 To stay linear in time, every scan is bounded or stops at the next place where a match could start.
 Patterns begin with a literal or a character class where they can: `re` finds those much faster.
@@ -17,6 +20,7 @@ from typing import Literal, NamedTuple
 import ftfy
 from anyascii import anyascii
 
+from nbhelpers.data import rtf
 from nbhelpers.errors import InputError, unknown
 
 Mode = Literal["gao", "light"]
@@ -26,10 +30,27 @@ class _Rule(NamedTuple):
     pattern: re.Pattern[str]
     replacement: str | Callable[[re.Match[str]], str]
     matches_ascii: bool = True
+    needs: str = ""  # what a text must hold, where the pattern is slow to find that it does not
+    since: int = 1  # the version of the text rules that added it
 
 
 def _unescape(match: re.Match[str]) -> str:
     return chr(int(match[1] or match[2], 16))
+
+
+def _spelt_out(match: re.Match[str]) -> str:
+    if match["path"]:
+        return match[0]
+    if match["bytes"]:
+        return bytes.fromhex(match["bytes"]).decode("latin-1")  # UTF-8 is repaired further on
+    return {"\\F\\": "|", "\\S\\": "^", "\\T\\": "&", "\\R\\": "~", "\\E\\": "\\"}.get(match[0], " ")
+
+
+def _without_rtf(match: re.Match[str]) -> str:
+    try:
+        return f" {rtf.plain_text(match[0])} "
+    except ValueError:
+        return match[0]
 
 
 def _repair(match: re.Match[str]) -> str:
@@ -88,7 +109,31 @@ _TAG = (
     r"|!--(?s:(?!<!--).)*?-->|!\[CDATA\[)"
 )
 
+_RTF = _Rule(re.compile(r"\{\\rtf(?s:.*?)(?=\{\\rtf|\Z)"), _without_rtf, since=2)
+# A path stays. "PART C:\nLeft" is none, and left\right holds no escape.
+_SPELT_OUT = _Rule(
+    re.compile(
+        r"(?P<path>\b[C-Zc-z]:\\(?![nrt](?![a-z])|[HN]\\|\.)\S*|(?<!\S)\\\\[\w.-]{2,}+\\\S*)"
+        r"|\\X(?P<bytes>(?:[0-9A-Fa-f]{2}){2,64})\\"
+        r"|\\(?:[HNFSTRE]|\.(?:br|sp|fi|nf|in|ti|sk|ce) ?[+-]?\d{0,3})\\"
+        r"|\\{1,2}(?!right|negative|normal)[nrt]"
+    ),
+    _spelt_out,
+    needs="\\",
+    since=2,
+)
+# Also HTML's tables, whose attributes may lack a value: <td nowrap>.
+_NOT_SHOWN = _Rule(
+    re.compile(
+        r"<(?:(style|script)\b[^<>]*+>(?:(?!<\1).)*?</\1\s*+|(?:t[dhr]|table|hr)\s[^<>]*+)>", re.I | re.S
+    ),
+    " ",
+    since=2,
+)
+
 _LIGHT = (
+    _RTF,
+    _SPELT_OUT,
     # Step 1. Escapes as Python, HL7 (with a closing backslash), JSON, Excel and HTML write them.
     _Rule(re.compile(r"\\(?:[xX]([0-9A-Fa-f]{2})(?:\\(?![xXu]\w\w))?|u([0-9A-Fa-f]{4}))"), _unescape),
     _Rule(re.compile(r"\\\.br\\"), " "),
@@ -105,6 +150,7 @@ _LIGHT = (
     # A space, not nothing: a corrupted "3×4" must not become 34.
     _Rule(re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x9f\ufffd]"), " "),
     # Step 2.
+    _NOT_SHOWN,
     _Rule(re.compile(_IDENTIFIER_ELEMENT), " "),
     _Rule(re.compile(_TAG), " "),
     _Rule(re.compile(r"\]\]>"), " "),
@@ -137,25 +183,28 @@ _GAO = (
 _RULES = {"gao": _GAO, "light": _LIGHT}
 
 
-def clean_text(text: str, *, mode: Mode = "gao") -> str:
+def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = 1) -> str:
     """The cleaned words of `text`, joined by single spaces.
 
     Both modes repair broken and escaped characters, drop XML tags and identifier elements, and turn
     MIMIC's de-identification marks into `deidentified`. `gao` goes on to lowercase ASCII, with
     `floattoken` for decimals, `largeinttoken` for integers above 100, and `.?!,:;()%/+=` as words.
+    `text_rules` is the setting of that name: pass a run's, to see the text as that run does.
     """
-    for rule in _rules_for(text, mode):
-        if rule.matches_ascii or not text.isascii():
+    for rule in _rules_for(text, mode, text_rules):
+        if (rule.matches_ascii or not text.isascii()) and rule.needs in text:
             text = rule.pattern.sub(rule.replacement, text)
     return _join(text, mode)
 
 
-def clean_with_spans(text: str, *, mode: Mode = "gao") -> tuple[str, list[tuple[int, int]]]:
+def clean_with_spans(
+    text: str, *, mode: Mode = "gao", text_rules: int = 1
+) -> tuple[str, list[tuple[int, int]]]:
     """What `clean_text` returns and, for each of its words, the (start, end) of its source in `text`.
 
     Spans are in order. Words made from one source, as "1 / 2" is from "½", share its span.
     """
-    rules = _rules_for(text, mode)
+    rules = _rules_for(text, mode, text_rules)
     origins = [(place, place + 1) for place in range(len(text))]
     for rule in rules:
         text, origins = _substitute(rule, text, origins)
@@ -174,7 +223,10 @@ def _substitute(rule: _Rule, text: str, origins: list[tuple[int, int]]) -> tuple
         if new != match[0]:
             start, end = match.span()
             moved.extend(origins[done:start])
-            moved.extend([(origins[start][0], origins[end - 1][1])] * len(new))
+            if rule is _RTF:
+                moved.extend(origins[start + place] for place in rtf.places(new, match[0]))
+            else:
+                moved.extend([(origins[start][0], origins[end - 1][1])] * len(new))
             done = end
         return new
 
@@ -182,7 +234,7 @@ def _substitute(rule: _Rule, text: str, origins: list[tuple[int, int]]) -> tuple
     return text, moved + origins[done:]
 
 
-def _rules_for(text: object, mode: str) -> tuple[_Rule, ...]:
+def _rules_for(text: object, mode: str, version: int) -> list[_Rule]:
     if not isinstance(text, str):
         raise InputError(
             f"A text must be a str, not {type(text).__name__}. "
@@ -190,7 +242,9 @@ def _rules_for(text: object, mode: str) -> tuple[_Rule, ...]:
         )
     if mode not in _RULES:
         raise unknown("cleaning mode", mode, _RULES)
-    return _RULES[mode]
+    if version not in (1, 2):
+        raise InputError(f"text_rules is {version!r}. Give 1 or 2.")
+    return [rule for rule in _RULES[mode] if rule.since <= version]
 
 
 def _join(text: str, mode: Mode) -> str:

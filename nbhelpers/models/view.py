@@ -32,7 +32,9 @@ class Reading:
 
     def origins(self) -> list[tuple[int, int]]:
         """Each cleaned character's span in `raw`: its own if its word was kept, else the whole word's."""
-        cleaned, sources = clean_with_spans(self.raw, mode=self.settings.cleaning)
+        cleaned, sources = clean_with_spans(
+            self.raw, mode=self.settings.cleaning, text_rules=self.settings.text_rules
+        )
         origins: list[tuple[int, int]] = []
         for word, (start, end) in zip(cleaned.split(), sources, strict=True):
             if len(word) == end - start and word.lower() == self.raw[start:end].lower():
@@ -60,7 +62,7 @@ class View:
         return word_hash(word) in self.common
 
     def read(self, raw: str) -> Reading:
-        cleaned = clean_text(raw, mode=self.settings.cleaning)
+        cleaned = clean_text(raw, mode=self.settings.cleaning, text_rules=self.settings.text_rules)
         return Reading(raw, cleaned, self(cleaned), self.settings)
 
     def __call__(self, cleaned: str) -> str:

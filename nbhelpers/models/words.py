@@ -2,10 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 # Light cleaning leaves "pT2a," and "0/12" as typed. Numbers stay whole, and letters part from digits.
 _WORD = {"gao": re.compile(r"\S+"), "light": re.compile(r"\d+(?:[./]\d+)*|[^\W\d_]+|\S")}
+# A dash is a minus only where no word follows it: ER-, ER (-) and "ER -,", but not well-formed or 3-4 cm.
+_SIGN = re.compile(r"[-−–+±<>≤≥](?:(?<![-−–])|(?<!\s.)(?![-−–\w])|(?= ?(?:[,;.)/]|$)))")
+_BEFORE = re.compile(r"(?<![^\W_])([^\W_]+)[ :(]{0,4}$")
+_AFTER = re.compile(r" ?=? ?(\d+(?:\.\d+)?)")
 
 
 def words(cleaned: str, cleaning: str) -> list[str]:
@@ -16,6 +20,17 @@ def words(cleaned: str, cleaning: str) -> list[str]:
 
 def word_spans(cleaned: str, cleaning: str) -> list[tuple[int, int]]:
     return [match.span() for match in _WORD[cleaning].finditer(cleaned)]
+
+
+def signed_words(cleaned: str) -> Iterator[tuple[str, int, int]]:
+    """Each word or number with its sign, such as "er+", "cd20-" or "<1", and where the two start and end."""
+    for sign in _SIGN.finditer(cleaned):
+        start, end = sign.span()
+        if sign[0] in "<>≤≥":
+            if number := _AFTER.match(cleaned, end):
+                yield sign[0] + "=" * ("=" in number[0]) + number[1], start, number.end()
+        elif word := _BEFORE.search(cleaned, max(start - 24, 0), start):
+            yield word[1].lower() + (sign[0] if sign[0] in "+±" else "-"), word.start(), end
 
 
 def common_words(texts: Iterable[str], cleaning: str, min_documents: int) -> list[str]:

@@ -28,7 +28,7 @@ from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
 from nbhelpers.study.trainer import Trainer
 from nbhelpers.training.fit import SCORED
-from nbhelpers.training.material import Material, labels_of
+from nbhelpers.training.material import Material, labels_of, text_key
 
 Names = Iterable[str] | str | None
 Runs = Iterable[Run | str] | Run | str | None
@@ -154,13 +154,9 @@ class Study:
 
         def count() -> dict[str, np.ndarray]:
             pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
-            return {
-                "lengths": np.array(
-                    [len(ids) for ids in pieces.ids(self.material.cleaned(settings.cleaning))]
-                )
-            }
+            return {"lengths": np.array([len(ids) for ids in pieces.ids(self.material.cleaned(settings))])}
 
-        key = ["lengths", settings.cleaning, settings.lowercase, hub.fingerprint(settings.encoder)]
+        key = ["lengths", text_key(settings), settings.lowercase, hub.fingerprint(settings.encoder)]
         return pd.Series(self.material.cache.arrays(key, count)["lengths"], name="pieces")
 
     def train(

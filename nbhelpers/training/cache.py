@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from nbhelpers.storage import digest, staged
 
-# Raise this when cleaning or tokenising changes, so that nothing made the old way is used.
+# Raise this when tokenising changes, so that nothing made the old way is used.
 _VERSION = 1
 
 

@@ -48,7 +48,7 @@ class Assignment:
         return [self.shown[row] for row in self.material.rows(split)]
 
     def share_shown(self) -> np.ndarray:
-        pairs = zip(self.shown, self.material.cleaned(self.settings.cleaning), strict=True)
+        pairs = zip(self.shown, self.material.cleaned(self.settings), strict=True)
         return np.array([len(shown) / len(whole) if whole else 1.0 for shown, whole in pairs])
 
     def probabilities(self, logits: dict[str, Sequence[np.ndarray]]) -> dict[str, list[np.ndarray]]:
@@ -119,7 +119,7 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
     if fit.classifier is None:
         return Judged(fit, tasks, calibrations, scores, None)
 
-    cleaned, view = material.cleaned(assignment.settings.cleaning), assignment.view
+    cleaned, view = material.cleaned(assignment.settings), assignment.view
     learnt = held.rows if fit.crossed else material.rows("train")
     classes = {
         number: task.matrix(labels_of(material.documents[task.name].iloc[learnt]))

@@ -1,6 +1,7 @@
 """A study's documents as training sees them: cleaned once, tokenised once, labelled by task."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ def labels_of(column: pd.Series) -> list[Any]:
     return [
         v if isinstance(v, str) else list(v) if isinstance(v, list | np.ndarray) else None for v in column
     ]
+
+
+def text_key(settings: Settings) -> str:
+    """What the cleaned texts depend on, for the key of whatever is cached from them."""
+    return settings.cleaning if settings.text_rules == 1 else f"{settings.cleaning} {settings.text_rules}"
 
 
 def predictions(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any = None) -> Predictions:
@@ -61,18 +67,20 @@ class Material:
             raise InputError(f"Task {name!r} has no label in the train split. Leave it out with `tasks`.")
         return Task(name, multilabel, labels)
 
-    def cleaned(self, cleaning: Any) -> list[str]:
-        if cleaning not in self._cleaned:
+    def cleaned(self, settings: Settings) -> list[str]:
+        if (key := text_key(settings)) not in self._cleaned:
             self._cleaned.clear()  # a large corpus is a gigabyte for each way of cleaning it
-            texts = (clean_text(text, mode=cleaning) for text in self.documents["text"])
-            self._cleaned[cleaning] = self.cache.texts(["cleaned", cleaning], lambda: texts)
-        return self._cleaned[cleaning]
+            clean = partial(clean_text, mode=settings.cleaning, text_rules=settings.text_rules)
+            self._cleaned[key] = self.cache.texts(
+                ["cleaned", key], lambda: map(clean, self.documents["text"])
+            )
+        return self._cleaned[key]
 
     def view(self, settings: Settings) -> View:
         pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase) if settings.uses_encoder else None
 
         def common() -> list[str]:
-            cleaned = self.cleaned(settings.cleaning)
+            cleaned = self.cleaned(settings)
             return common_words(
                 (cleaned[row] for row in self.rows("train")), settings.cleaning, COMMON_DOCUMENTS
             )
@@ -80,14 +88,14 @@ class Material:
         return View(
             settings,
             pieces,
-            frozenset(map(word_hash, self.cache.texts(["common", settings.cleaning], common))),
+            frozenset(map(word_hash, self.cache.texts(["common", text_key(settings)], common))),
         )
 
     def shown(self, view: View) -> tuple[list[str], list[Any]]:
         """The texts as a model is shown them, and a cache key that stands for them."""
-        settings, cleaned = view.settings, self.cleaned(view.settings.cleaning)
+        settings, cleaned = view.settings, self.cleaned(view.settings)
         if not (settings.drop_rare_words or settings.first_pieces):
-            return cleaned, [settings.cleaning]
+            return cleaned, [text_key(settings)]
         tokenizer = view.pieces.fingerprint() if view.pieces and settings.first_pieces else ""
-        key = [settings.cleaning, settings.drop_rare_words, settings.first_pieces, tokenizer]
+        key = [text_key(settings), settings.drop_rare_words, settings.first_pieces, tokenizer]
         return self.cache.texts(["shown", key], lambda: map(view, cleaned)), key

@@ -110,7 +110,7 @@ def test_every_other_setting_makes_another_request(trained, model):
         "adam_beta2": 0.5,
         "dropout": 0.3,
     }
-    others |= {"attention_dropout": 0.3}
+    others |= {"attention_dropout": 0.3, "text_rules": 1}
     requests = [{}, {"seed": 1}, {"tasks": "site"}]
     for name, value in trained.settings(model, first_pieces=9).items():
         if name in others:

@@ -1,9 +1,10 @@
 """The terms of a text, and what the linear models and the trees have in common."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Self, cast
@@ -17,7 +18,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import Token, Weighing, in_original
 from nbhelpers.models.view import Reading, View
-from nbhelpers.models.words import word_spans, words
+from nbhelpers.models.words import signed_words, word_spans, words
 from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json
 
@@ -29,15 +30,17 @@ def fragments(word: str, letters: int) -> tuple[str, ...]:
     return tuple(marked[start : start + letters] for start in range(max(len(marked) - letters, 0) + 1))
 
 
-def terms(cleaned: str, cleaning: str, letters: int = 0) -> list[str]:
+def terms(cleaned: str, cleaning: str, letters: int = 0, text_rules: int = 1) -> list[str]:
     """Words and word pairs or, with `letters`, fragments of words.
 
-    Punctuation is passed over, so that "grade: 2" holds the pair "grade 2".
+    Punctuation is passed over, so that "grade: 2" holds the pair "grade 2". From version 2 of the text rules,
+    a word with its sign is one more term.
     """
     kept = [word for word in words(cleaned, cleaning) if word[0].isalnum()]
+    signed = [term for term, _, _ in signed_words(cleaned)] if text_rules > 1 else []
     if letters:
-        return [fragment for word in kept for fragment in fragments(word, letters)]
-    return kept + [f"{first} {second}" for first, second in pairwise(kept)]
+        return [fragment for word in kept for fragment in fragments(word, letters)] + signed
+    return kept + [f"{first} {second}" for first, second in pairwise(kept)] + signed
 
 
 @dataclass(eq=False, repr=False)
@@ -48,12 +51,14 @@ class Features:
     terms: list[str]
     idf: np.ndarray | None
     letters: int = 0
+    text_rules: int = 1
 
     @classmethod
     def fit(cls, texts: Sequence[str], settings: TermSettings) -> tuple[Self, sparse.csr_array]:
         """The commonest terms of the training texts, and their counts (documents, terms)."""
+        empty = cls(settings.cleaning, [], None, settings.letters, settings.text_rules)
         counter = CountVectorizer(
-            analyzer=partial(terms, cleaning=settings.cleaning, letters=settings.letters),
+            analyzer=empty.terms_of,
             min_df=settings.min_documents,
             max_features=settings.max_terms,
             dtype=np.float32,
@@ -65,21 +70,28 @@ class Features:
                 f"No word occurs in {settings.min_documents} training documents. "
                 "Check the text column, or lower the setting min_documents."
             ) from None
-        return cls(
-            settings.cleaning, counter.get_feature_names_out().tolist(), None, settings.letters
-        ), counts
+        return replace(empty, terms=counter.get_feature_names_out().tolist()), counts
 
     @classmethod
     def load(cls, folder: Path, view: View, idf: np.ndarray | None = None) -> Self:
         settings = cast(TermSettings, view.settings)
-        return cls(settings.cleaning, read_json(folder / "vocabulary.json"), idf, settings.letters)
+        return cls(
+            settings.cleaning,
+            read_json(folder / "vocabulary.json"),
+            idf,
+            settings.letters,
+            settings.text_rules,
+        )
+
+    def terms_of(self, cleaned: str) -> list[str]:
+        return terms(cleaned, self.cleaning, self.letters, self.text_rules)
 
     @cached_property
     def _counter(self) -> CountVectorizer:
         known = set(self.terms)
 
         def known_terms(text: str) -> Iterable[str]:  # scikit-learn spends an exception on each other term
-            return filter(known.__contains__, terms(text, self.cleaning, self.letters))
+            return filter(known.__contains__, self.terms_of(text))
 
         return CountVectorizer(analyzer=known_terms, vocabulary=self.terms, dtype=np.float32)
 
@@ -99,7 +111,7 @@ class Features:
 
     def only(self, columns: np.ndarray) -> Self:
         """Just these terms. With none, one that no text holds, since a vocabulary cannot be empty."""
-        return type(self)(self.cleaning, [self.terms[c] for c in columns] or [""], None, self.letters)
+        return replace(self, terms=[self.terms[c] for c in columns] or [""], idf=None)
 
 
 class TermModel:
@@ -137,10 +149,14 @@ class TermModel:
         ]
         if letters := self.features.letters:
             occurrences = [(term, (place,)) for place in kept for term in fragments(names[place], letters)]
+        spans = word_spans(text.shown, self.features.cleaning)
+        if self.features.text_rules > 1:
+            for term, start, end in signed_words(text.shown):
+                first, last = bisect_left(spans, (start,)), bisect_left(spans, (end,))
+                occurrences.append((term, tuple(range(first, last))))
         counts, shares = Counter(term for term, _ in occurrences), [0.0] * len(names)
         for term, places in occurrences:
             for place in places:
                 shares[place] += float(vote.get(term, 0)) / counts[term] / len(places)
-        spans = word_spans(text.shown, self.features.cleaning)
         tokens = [Token(n, *span, s, True) for n, span, s in zip(names, spans, shares, strict=True)]
         return Weighing(task.probabilities(logits)[0], label, in_original(tokens, text))
