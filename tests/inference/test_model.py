@@ -104,7 +104,7 @@ def test_any_missing_or_unfit_field_is_refused(copy, edit_json):
     for part in parts:
         for key in part(record):
             changes.append(lambda r, part=part, key=key: part(r).pop(key))
-            changes.append(lambda r, part=part, key=key: part(r).update({key: None}))
+            changes.append(lambda r, part=part, key=key: part(r).update({key: "other"}))
     for change in changes:
         (copy / "model.json").write_text(whole)
         edit_json(copy / "model.json", change)
