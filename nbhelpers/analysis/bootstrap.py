@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -79,10 +80,18 @@ def differences(
     base = resample(scorer(reference, names), names, units, resamples, seed)
     rows = []
     for run, candidate in candidates.items():
+        differing, lead = _disagreements(candidate, reference, units)
         for name, scores in resample(scorer(candidate, names), names, units, resamples, seed).items():
             gap = scores - base[name]
             gap[np.abs(gap) < ROUNDING] = 0
-            rows.append((run, name, *summary(gap), _p_value(gap, units)))
+            p = _p_value(gap, units)
+            if name == "accuracy" or (name in MICRO and not reference.multilabel):
+                p = p if np.isnan(p) else _sign_flip(lead)
+            elif name in (*MICRO, *MACRO):  # no split of so few patients between two runs is rarer than this
+                p = max(p, min(2.0 ** (1 - differing), 1))
+            difference, low, high = summary(gap)
+            # Never call real what the interval does not.
+            rows.append((run, name, difference, low, high, max(p, SIGNIFICANCE * (low <= 0 <= high))))
     numbers = ["difference", "low", "high", "p_adjusted"]
     table = pd.DataFrame(rows, columns=["run", "metric", *numbers]).astype(dict.fromkeys(numbers, float))
     table["p_adjusted"] = table.groupby("metric")["p_adjusted"].transform(_holm)
@@ -154,11 +163,34 @@ def _p_value(gap: np.ndarray, units: np.ndarray) -> float:
     if (draws := _defined(gap)).size < 2:
         return np.nan
     if (error := draws.std(ddof=1)) > ROUNDING:
-        _, low, high = summary(gap)
-        # With few disagreements the normal curve is too bold, and would call real what the interval does not.
-        return max(float(2 * ndtr(-abs(gap[0]) / error)), SIGNIFICANCE if low <= 0 <= high else 0)
+        return float(2 * ndtr(-abs(gap[0]) / error))
     # No spread: every patient tells the same story, so the sign test applies. Three patients prove nothing.
     return float(0.5 ** units.max()) if gap[0] else 1.0
+
+
+def _disagreements(first: Predictions, second: Predictions, units: np.ndarray) -> tuple[int, np.ndarray]:
+    """-> how many patients the two answer differently, and `first`'s lead in right answers for each."""
+    (ours, right), (theirs, rival) = map(_answers, (first, second))
+    unlike = np.array([a != b for a, b in zip(ours, theirs, strict=True)], bool)
+    return len(set(units[unlike])), np.bincount(units, right - rival).astype(int)
+
+
+def _answers(run: Predictions) -> tuple[list[set[str]], np.ndarray]:
+    said = run.predicted()
+    labels = [{run.labels[column] for column in said.indices[a:b]} for a, b in pairwise(said.indptr)]
+    return labels, (abs(said - run.actual).sum(axis=1) == 0).astype(int)
+
+
+def _sign_flip(lead: np.ndarray) -> float:
+    """The exact two-sided p of a total lead, if each patient's were as likely to be the other run's.
+
+    With one document a patient, this is McNemar's exact test.
+    """
+    chances = np.ones(1)  # of each amount that could fall to the first run
+    for size in np.abs(lead[lead != 0]):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    totals = 2 * np.arange(len(chances)) - (len(chances) - 1)
+    return min(float(chances[np.abs(totals) >= abs(lead.sum())].sum()), 1.0)
 
 
 def _holm(p: pd.Series) -> pd.Series:

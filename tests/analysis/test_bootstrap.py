@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from scipy.stats import norm
+from scipy.stats import binomtest, permutation_test
 
 from nbhelpers.analysis import bootstrap
 from nbhelpers.analysis.bootstrap import bootstrap_scores, differences, intervals, verdicts
@@ -81,8 +81,27 @@ def test_pairing_finds_a_gain_that_overlapping_intervals_hide():
     assert intervals(run(better))["low"][0] < intervals(run(base))["high"][0]
     row = verdicts(differences({"x": run(better)}, run(base), metrics=["accuracy"])).iloc[0]
     assert (row["difference"], row["verdict"]) == (pytest.approx(15 / 400), "better")
-    error = (better - base).std() / 20
-    assert norm.isf(row["p_adjusted"] / 2) == pytest.approx(row["difference"] / error, rel=0.1)
+    assert row["p_adjusted"] == pytest.approx(2 * 0.5**15)
+
+
+@pytest.mark.parametrize(("gains", "losses"), [(4, 0), (6, 0), (13, 4), (60, 30)])
+def test_the_p_of_accuracy_is_mcnemar_s_exact_one(gains, losses):
+    base = np.arange(200) % 2
+    other = base.copy()
+    other[0 : 2 * gains : 2], other[1 : 2 * losses : 2] = 1, 0
+    p = differences({"x": run(other)}, run(base)).set_index("metric")["p_adjusted"]
+    assert p["accuracy"] == p["micro_f1"] == pytest.approx(binomtest(gains, gains + losses).pvalue, abs=1e-3)
+    assert p["macro_f1"] >= 2.0 ** (1 - gains - losses)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_exact_p_flips_whole_patients(seed):
+    dice = np.random.default_rng(seed)
+    who, base, other = dice.integers(9, size=40), dice.random(40) < 0.3, dice.random(40) < 0.9
+    lead, names = np.bincount(who, other * 1 - base), list(map(str, who))
+    expected = permutation_test([lead], np.sum, permutation_type="samples", n_resamples=np.inf).pvalue
+    found = differences({"x": run(other, names)}, run(base, names), metrics="accuracy")["p_adjusted"][0]
+    assert found == pytest.approx(expected)
 
 
 def test_no_difference_is_real_while_its_interval_holds_zero():
@@ -91,7 +110,7 @@ def test_no_difference_is_real_while_its_interval_holds_zero():
         other = base.copy()
         other[0 : 2 * gains : 2], other[1 : 2 * losses : 2] = 1, 0
         for seed in range(5):
-            row = verdicts(differences({"x": run(other)}, run(base), metrics="accuracy", seed=seed)).iloc[0]
+            row = verdicts(differences({"x": run(other)}, run(base), metrics="macro_f1", seed=seed)).iloc[0]
             assert row["low"] > 0 or row["verdict"] != "better"
             borderline += row["p_adjusted"] == 0.05
     assert borderline
