@@ -20,6 +20,7 @@ from nbhelpers.models.neural.rollout import rollout
 from nbhelpers.models.neural.windows import windows
 from nbhelpers.models.pieces import split_into_pieces
 from nbhelpers.study.overall import mean_scores
+from nbhelpers.study.published import Published
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 
@@ -32,6 +33,7 @@ __all__ = [
     "Explanation",
     "InputError",
     "Model",
+    "Published",
     "Report",
     "Run",
     "Study",
