@@ -17,10 +17,11 @@ from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots
 from nbhelpers.errors import unknown
 from nbhelpers.progress import headless
+from nbhelpers.study.published import Published
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 
-__all__ = ["baseline", "findings", "quote", "say", "source", "start"]
+__all__ = ["baseline", "findings", "on_real_reports", "quote", "say", "source", "start"]
 
 _VERDICTS = {
     "better": "is **better**",
@@ -105,6 +106,22 @@ def findings(comparison: pd.DataFrame) -> None:
     where = f" on the {about['split']} split of {quote(about['corpus'])}" if "split" in about else ""
     opening = f"Differences{where}, with 95% intervals:\n"
     say("\n".join([opening, *lines]) if lines else "There is nothing to compare.")
+
+
+def on_real_reports(*topics: str) -> None:
+    """Display the published contrasts on these topics of results/plan.toml."""
+    lines = ["**Not from your run:** these are the project's published runs, as in `00_findings`.\n"]
+    for row in pd.concat(map(Published().claims, topics)).to_dict("records"):
+        if row["verdict"] == "not run":
+            lines.append(f"- {row['claim']}: not run yet.")
+        else:
+            lines.append(
+                "- {claim}: **{verdict}**. On the test split of `{dataset}`, `{first}` minus `{second}` is "
+                "{difference:+.3f} (95% interval {low:+.3f} to {high:+.3f}; seeds: {seeds:.0f}).".format(
+                    **row
+                )
+            )
+    say("\n".join(lines))
 
 
 def _clause(row: dict[Any, Any]) -> str:

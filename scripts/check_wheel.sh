@@ -19,4 +19,4 @@ env/bin/python -c 'import sys, nbhelpers; assert nbhelpers.__file__.startswith(s
 
 env/bin/nbhelpers init study
 cd study
-../env/bin/nbhelpers run 01 06 08 -p preset smoke
+../env/bin/nbhelpers run 00 01 06 08 -p preset smoke

@@ -51,8 +51,8 @@ def strip(copy: NotebookNode) -> None:
 
 def main(wanted: list[str]) -> None:
     everything = folders.numbered(Path("notebooks"))
-    # The first notebook's parameters decide what all the others show, so it is always checked.
-    default_run(everything[0])
+    # The parameters of the notebook that makes the study decide what the later ones show.
+    default_run(next(path for path in everything if path.name.startswith("01")))
     copies = {path: default_run(path) for path in map(folders.find, wanted or map(str, everything))}
     for path, copy in copies.items():
         strip(copy)

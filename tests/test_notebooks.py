@@ -103,7 +103,7 @@ def test_the_check_of_names_tells_private_from_public():
 
 def test_notebooks_are_numbered_without_gaps():
     assert len(NOTEBOOKS) >= 8
-    assert [int(path.stem[:2]) for path in NOTEBOOKS] == list(range(1, len(NOTEBOOKS) + 1))
+    assert [int(path.stem[:2]) for path in NOTEBOOKS] == list(range(len(NOTEBOOKS)))
 
 
 @each_notebook

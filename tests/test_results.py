@@ -1,83 +1,53 @@
-"""The scripts behind docs/results.md choose their runs by val, and judge every claim by one rule."""
+"""results/ is what its plan says, the docs' figures come from it, and a verdict follows one rule."""
 
-import importlib
+import json
+import os
 import re
+import runpy
 from pathlib import Path
-from types import SimpleNamespace
+from unittest.mock import patch
 
-import pandas as pd
+import numpy as np
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.models import catalogue
+from nbhelpers.study.published import over_seeds, verdict
 
-TASKS = ["side", "site"]
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
-    return importlib.import_module
-
-
-@pytest.fixture(scope="module")
-def study(make_study, tmp_path_factory):
-    """A plain `keywords` run and others beside it. With one term, a run can tell next to nothing."""
-    study = make_study(tmp_path_factory.mktemp("results") / "study")
-    study.train("keywords")
-    study.train("keywords", max_terms=1)
-    study.train("keywords", seed=1, scratch=True)
-    study.train("keywords", seed=2, max_terms=1, scratch=True)
-    study.train("keywords", tasks="side", scratch=True)
-    study.train("tfidf", max_terms=1)
-    study.train("tfidf", seed=1)
-    return study
-
-
-def test_a_model_is_ranked_by_its_best_run_with_the_first_seed(script, study):
-    assert [run.name for run in script("tables").ranked(study, TASKS)] == ["keywords", "tfidf (max_terms=1)"]
-
-
-def test_a_variant_is_set_against_the_plain_run_on_the_tasks_it_has(script, study):
-    table = script("tables").variants(study, TASKS).set_index("Run")
-    gaps = table["Change on test (95% interval)"]
-    assert list(table.index) == ["`keywords`", "… `max_terms=1`", "… `tasks=side`"]
-    assert float(table.loc["… `max_terms=1`", "Val"]) < float(table.loc["`keywords`", "Val"])
-    assert gaps["… `max_terms=1`"].startswith("-")
-    assert gaps["… `tasks=side`"] == "+0.000 (+0.000 to +0.000)"
+ROOT = Path(__file__).parents[1]
+PUBLISHED = nb.Published()
+PLAN = PUBLISHED.plan
+SMALL_PLAN = """
+[dataset.synthetic]
+scored = ["site", "findings"]
+probabilities = ["site"]
+[dataset.synthetic.run]
+good = { model = "keywords", seeds = [0, 1] }
+poor = { model = "keywords", max_terms = 1 }
+few = { model = "keywords", train_documents = 40 }
+later = { model = "cnn" }
+[[claim]]
+topic = "a"
+claim = "Terms help"
+dataset = "synthetic"
+first = ["poor", "good"]
+second = "poor"
+[[claim]]
+topic = "a"
+claim = "Waits for its rival"
+dataset = "synthetic"
+first = ["good", "later"]
+second = "poor"
+"""
 
 
-def test_another_encoder_is_set_against_the_study_s_own_trained_as_long(script, monkeypatch):
-    def run(name, encoder, epochs):
-        return SimpleNamespace(
-            name=name, model="bert-first", encoder=encoder, seed=0, settings={"epochs": epochs}
-        )
-
-    plain, brief = run("bert-first", "tiny", 10), run("bert-first (epochs=2)", "tiny", 2)
-    large = run("bert-first (encoder=large, epochs=2)", "large", 2)
-    slow = run("bert-first (learning_rate=0.1)", "tiny", 10)
-    tables = script("tables")
-    monkeypatch.setattr(tables, "finished_runs", lambda path: [large, slow, brief, plain])
-    monkeypatch.setattr(tables, "against", lambda first, others, tasks: [{"first": first, "others": others}])
-    found = tables.variants(SimpleNamespace(path=None, encoder="tiny"), TASKS)
-    assert found.to_numpy().tolist() == [[plain, [slow]], [brief, [large]]]
-
-
-def test_seeds_are_pooled_only_for_the_same_settings(script, study):
-    table = script("tables").seeds(study, TASKS)
-    assert list(table) == ["Run", "Seed 0", "Seed 1", "Mean"]
-    assert list(table["Run"]) == ["`keywords`"]
+def script(name):
+    with patch.dict(os.environ):
+        return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"))
 
 
 @pytest.mark.parametrize(
-    ("curve", "mark"), [([], ""), ([0.1, 0.3, 0.2], ""), ([0.1, 0.3, 0.3], ""), ([0.1, 0.2, 0.3], " †")]
-)
-def test_a_run_is_marked_if_its_last_epoch_was_its_best(script, curve, mark):
-    run = SimpleNamespace(history=pd.DataFrame({"part": "all", "val_score": curve}))
-    assert script("tables").mark(run) == mark
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "floor", "verdict"),
+    ("low", "high", "floor", "expected"),
     [
         (0.01, 0.03, 0, "held"),
         (0.0, 0.03, 0, "cannot be told"),
@@ -89,33 +59,78 @@ def test_a_run_is_marked_if_its_last_epoch_was_its_best(script, curve, mark):
         (-0.05, -0.03, -0.02, "did not hold"),
     ],
 )
-def test_a_verdict_needs_the_whole_interval(script, low, high, floor, verdict):
-    assert script("claims").verdict(low, high, floor) == verdict
+def test_a_verdict_needs_the_whole_interval(low, high, floor, expected):
+    assert verdict(low, high, floor) == expected
 
 
-def test_only_the_named_blocks_of_a_page_are_rewritten(script, tmp_path):
-    page, other = tmp_path / "page.md", "<!-- b -->\nkept\n<!-- end -->\n"
-    page.write_text(f"{other}<!-- a -->\nold\n<!-- end -->\nAfter\n")
-    script("write_results").fill(page, {"a": pd.DataFrame({"Run": [r"x\1"]})})
-    assert page.read_text() == f"{other}<!-- a -->\n| Run |\n| --- |\n| x\\1 |\n<!-- end -->\nAfter\n"
+def test_seeds_that_disagree_widen_the_interval():
+    scores = over_seeds(np.repeat([[0.5], [0.6], [0.7]], 1001, axis=1), np.random.default_rng(0))
+    assert scores[0] == pytest.approx(0.6) and np.ptp(np.percentile(scores[1:], [2.5, 97.5])) > 0.1
+
+
+def test_what_is_published_scores_as_its_study_does(tmp_path, monkeypatch):
+    (tmp_path / "plan.toml").write_text(SMALL_PLAN)
+    corpus = nb.load_corpus("synthetic", documents=150)
+    monkeypatch.setattr(nb, "load_corpus", lambda *_, **__: corpus)
+    wanted = [f"synthetic/{name}" for name in ("good", "poor", "few")]
+    script("publish")["main"](wanted, tmp_path, tmp_path / "runs", "a processor", tmp_path)
+    published, study = nb.Published(tmp_path), nb.Study.open(tmp_path / "runs" / "synthetic")
+
+    tasks, poor = ["site", "findings"], study.train("keywords", max_terms=1)
+    seeds = [study.train("keywords", seed=seed) for seed in (0, 1)]
+    own = nb.mean_scores([poor, *seeds], reference=poor, tasks=tasks)
+    scores, columns = published.scores("synthetic"), ["value", "low", "high"]
+    assert scores.loc["poor", columns].tolist() == pytest.approx(own.loc[poor.name, columns].tolist())
+    assert scores.loc["good", "value"] == pytest.approx(own["value"][1:].mean())
+    assert published.runs("synthetic").set_index("name").loc["few", "train_documents"] == 40
+    judged, waiting = published.claims("a").to_dict("records")
+    assert (judged["first"], judged["verdict"], waiting["verdict"]) == ("good", "held", "not run")
+    assert judged["difference"] == pytest.approx(own["difference"][1:].mean())
+    assert "text" not in published.documents("synthetic")
+
+
+@pytest.mark.parametrize("dataset", PLAN["dataset"])
+def test_each_published_run_is_the_plan_s_and_its_answers_give_its_val_score(dataset):
+    planned, documents = PLAN["dataset"][dataset]["run"], None
+    for run in PUBLISHED.runs(dataset).to_dict("records"):
+        assert run["request"] == {key: value for key, value in planned[run["name"]].items() if key != "seeds"}
+        documents, answers = (
+            PUBLISHED.documents(dataset),
+            PUBLISHED.answers(dataset, run["name"], run["seed"]),
+        )
+        for task, score in run["val_scores"].items() if dataset != "codiesp" else ():
+            truth = documents.query("split == 'val'")[task].dropna()
+            assert (answers[task][truth.index] == truth).mean() == pytest.approx(score)
+    for request in planned.values():
+        if "model" in request:
+            own = ("model", "tasks", "seeds", "train_documents")
+            catalogue.resolve(request["model"], {}, {k: v for k, v in request.items() if k not in own})
 
 
 @pytest.mark.parametrize(
-    ("folder", "blocks"),
-    [("trials", {"variants", "ablations"}), ("search", {"search", "searched", "retested", "seeds"})],
+    "claim", [c for c in PLAN["claim"] if isinstance(c["first"], str)], ids=lambda c: c["claim"]
 )
-def test_the_tables_of_a_missing_study_stay(script, study, tmp_path, monkeypatch, folder, blocks):
-    published = (Path(__file__).parents[1] / "docs" / "results.md").read_text(encoding="utf-8")
-    page = tmp_path / "docs" / "results.md"
-    page.parent.mkdir()
-    page.write_text(published, encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(nb.InputError, match="no study to write from"):
-        script("write_results").main()
-    script("write_results").main(**{folder: str(study.path)})
+def test_a_contrast_changes_one_thing(claim):
+    names = claim["first"], claim["second"]
+    first, second = (PLAN["dataset"][claim["dataset"]]["run"][name] for name in names)
+    changed = {key for key in {*first, *second} - {"seeds"} if first.get(key) != second.get(key)}
+    assert len(changed) + ("lengths" in claim) == 1
+    runs = PUBLISHED.runs(claim["dataset"]).drop_duplicates("name").set_index("name")
+    if set(names) <= set(runs.index):  # nor did a preset change between the two
+        ours, theirs = runs["settings"][list(names)]
+        assert {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]} <= changed
 
-    old, new = (
-        dict(re.findall(r"<!-- (\w+) -->(.*?)<!-- end", text, re.S))
-        for text in (published, page.read_text("utf-8"))
-    )
-    assert {name for name in old if old[name] != new[name]} == blocks
+
+def test_the_docs_hold_the_figures_of_the_published_runs():
+    writer = script("write_results")
+    blocks = writer["blocks"](PUBLISHED)
+    for page in writer["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert "<!-- end -->" in text and writer["filled"](text, blocks) == text, "run `make results`"
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    findings = readme.partition("## Findings")[2].partition("\n## ")[0]
+    assert {n for n in re.findall(r"0\.\d{3}", findings) if n not in json.dumps(blocks)} == set()
+
+
+def test_the_folder_is_small():
+    assert sum(file.stat().st_size for file in (ROOT / "results").rglob("*")) < 5_000_000

@@ -38,7 +38,7 @@ def over_seeds(scores: np.ndarray, dice: np.random.Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Published:
-    """The folder results/: inside an installed package, or beside it in a checkout. Its README has the format."""
+    """The folder results/, inside an installed package or beside it in a checkout."""
 
     folder: str | os.PathLike[str] = _RESULTS
 

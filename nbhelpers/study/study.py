@@ -175,7 +175,7 @@ class Study:
         """
         answers = read_answers(predictions, self.material)
         request = Request.of_own(name, "answers", list(answers), 0, answers)
-        return self._run(self._trainer_of(request, False, answers))
+        return self._run(Trainer(self.path, request, request.model, self.corpus, False, answers))
 
     def scores(
         self,
