@@ -20,32 +20,49 @@ __all__ = ["show"]
 _NARROW = {"description_width": "initial"}
 
 
-def show(study: Study, runs: Iterable[Run] | None = None, *, show_text: bool = False) -> None:
+def show(
+    study: Study,
+    runs: Iterable[Run] | None = None,
+    *,
+    show_text: bool = False,
+    tasks: Sequence[str] | None = None,
+) -> None:
     """Display the explorer, opened on the first two runs. A batch job gets that first view, static."""
     runs = [run for run in study.runs if run.loadable] if runs is None else list(runs)
     if not runs:
         raise InputError("There is no finished run to explain. Run one of notebooks 02 to 07 first.")
+    tasks = [task for task in tasks or study.tasks if any(task in run.tasks for run in runs)]
+    if not tasks:
+        raise InputError("None of these runs answers those tasks. Leave tasks out, or train one that does.")
     if not (show_text or study.synthetic):
         # No widget is even built: JupyterLab may save its state, text and all, with the notebook.
         display(Markdown("The heat maps hold patient text. Set `show_text = True` to see them."))
     elif headless():
-        display(HTML(_first_view(Comparison(study), runs)))
+        display(HTML(_first_view(Comparison(study), runs, tasks[0])))
     else:
-        display(Explorer(study, runs).box)
+        display(Explorer(study, runs, tasks).box)
 
 
-def _first_view(comparison: Comparison, runs: Sequence[Run]) -> str:
+def _first_view(comparison: Comparison, runs: Sequence[Run], task: str) -> str:
     if comparison.documents.empty:
         return "The study has no test document."
-    task, document = runs[0].tasks[0], comparison.documents.iloc[0]
+    document = comparison.documents.iloc[0]
     pair = [run for run in runs if task in run.tasks][:2]
-    sides = [comparison.side(run, comparison.explain(run, document["text"], task=task)) for run in pair]
+    sides = [
+        comparison.side(run, comparison.explain(run, document["text"], task=task), document[task])
+        for run in pair
+    ]
     return side_by_side(comparison.heading(task, document), sides)
 
 
-def _menu(description: str, options: Sequence[Any] = (), width: str = "24%") -> widgets.Dropdown:
-    layout = {"width": width, "min_width": "0"}
+def _menu(description: str, options: Sequence[Any] = (), width: str = "15em") -> widgets.Dropdown:
+    layout = {"flex": f"1 0 {width}", "width": width}
     return widgets.Dropdown(description=description, options=options, layout=layout, style=_NARROW)
+
+
+def _row(controls: Sequence[Any], **layout: str) -> widgets.HBox:
+    """In a narrow window the controls wrap, and keep their labels whole."""
+    return widgets.HBox(controls, layout={"flex_flow": "row wrap", **layout})
 
 
 def _offer(menu: widgets.Dropdown, options: Sequence[tuple[str, Any]], *, default: int = 0) -> None:
@@ -60,20 +77,25 @@ class Side:
     """The menus of one model."""
 
     def __init__(self, name: str) -> None:
-        self.run, self.method = _menu(f"{name} model", width="44%"), _menu("Method", width="33%")
-        self.layer = _menu("Layer", width="20%")
-        self.box = widgets.HBox([self.run, self.method, self.layer], layout={"width": "50%"})
+        self.run, self.method = _menu(f"{name} model", width="95%"), _menu("Method", width="13.5em")
+        self.layer = _menu("Layer", width="8em")
+        self.box = _row([self.run, self.method, self.layer], flex="1 1 18em")
 
 
 class Explorer:
     """Any change to a control runs `update`, which fills the menus again and redraws."""
 
-    def __init__(self, study: Study, runs: Sequence[Run]) -> None:
+    def __init__(self, study: Study, runs: Sequence[Run], tasks: Sequence[str]) -> None:
         self.comparison, self.runs = Comparison(study), runs
-        self.task = _menu("Task", list(dict.fromkeys(task for run in runs for task in run.tasks)))
-        self.label = _menu("Explain label")
+        self.task = _menu("Task", tasks)
+        self.label = _menu("Explain label", width="20em")
         self.threshold = widgets.FloatSlider(
-            description="Threshold", max=1, step=0.05, readout_format=".0%", continuous_update=False
+            description="Colour from",
+            style=_NARROW,
+            max=1,
+            step=0.05,
+            readout_format=".0%",
+            continuous_update=False,
         )
         self.pieces = widgets.Checkbox(description="Pieces", indent=False, layout={"width": "auto"})
         self.only = _menu("Show", [("all", ""), ("errors", "errors"), ("disagreements", "disagreements")])
@@ -83,14 +105,14 @@ class Explorer:
             1, min=1, description="Document", layout={"width": "11em"}, style=_NARROW
         )
         self.previous, self.next, self.export = (
-            widgets.Button(description=name, layout={"width": "auto"})
+            widgets.Button(description=name, layout={"width": "auto", "flex": "none"})
             for name in ("Previous", "Next", "Export HTML")
         )
         self.own = widgets.Textarea(
             placeholder="Or paste your own text here, and click outside the box",
             continuous_update=False,
             rows=1,
-            layout={"flex": "1"},
+            layout={"flex": "1 0 16em"},
         )
         self.sides = Side("Left"), Side("Right")
         self.message, self.view = widgets.HTML(), widgets.HTML()
@@ -100,7 +122,7 @@ class Explorer:
             [self.number, self.previous, self.next, self.own, self.export],
             [side.box for side in self.sides],
         ]
-        self.box = widgets.VBox([*map(widgets.HBox, rows), self.message, self.view])
+        self.box = widgets.VBox([*map(_row, rows), self.message, self.view])
 
         self._filters = [self.task, self.only, self.truth, self.bucket]
         controls = [*self._filters, self.label, self.threshold, self.pieces, self.number, self.own]
@@ -109,7 +131,7 @@ class Explorer:
         self.previous.on_click(lambda _: self.step(-1))
         self.next.on_click(lambda _: self.step(1))
         self.export.on_click(self.save)
-        self._busy = False
+        self._busy, self._found = False, self.comparison.documents
         self.update({"owner": self.task})
 
     def update(self, change: dict[str, Any]) -> None:
@@ -117,9 +139,13 @@ class Explorer:
             return
         self._busy, self.message.value = True, "Working&hellip;"
         try:
-            if change["owner"] in self._filters:
-                self.number.value = 1
             self._fill_menus()
+            if change["owner"] in self._filters:
+                self._choose(keep=False)
+            elif change["owner"] in [side.run for side in self.sides]:
+                self._choose(keep=True)
+            for control in (self.number, self.previous, self.next):
+                control.disabled = bool(self.own.value.strip())
             self.message.value, self.view.value = self._draw()
         except Exception as error:  # JupyterLab would send it to a log that nobody has open
             self.view.value = ""
@@ -156,23 +182,31 @@ class Explorer:
             _offer(side.layer, [("last" if layers else "-", 0), *((str(n), n) for n in layers[:-1])])
             side.layer.disabled = not layers
 
+    def _choose(self, keep: bool) -> None:
+        """List the documents that pass the filters. With `keep`, the one on show stays, pass or not."""
+        filters = {"only": self.only.value, "label": self.truth.value, "bucket": self.bucket.value}
+        found = self.comparison.choose(self.task.value, [side.run.value for side in self.sides], **filters)
+        shown = self._found.index[self.number.value - 1 :][: int(keep)]
+        self._found = self.comparison.documents.loc[found.index.union(shown)]
+        self.number.max = max(len(self._found), 1)
+        self.number.value = 1 + int((self._found.index < shown[0]).sum()) if len(shown) else 1
+
     def _draw(self) -> tuple[str, str]:
         """-> the message and the view."""
-        task, text = self.task.value, self.own.value
+        task, text, truth = self.task.value, self.own.value, None
         if text.strip():
             message, heading = "Clear the box to go back to the test documents.", "Your own text."
+        elif self._found.empty:
+            return "No test document passes these filters.", ""
         else:
-            filters = {"only": self.only.value, "label": self.truth.value, "bucket": self.bucket.value}
-            found = self.comparison.choose(task, [side.run.value for side in self.sides], **filters)
-            self.number.max = max(len(found), 1)
-            if found.empty:
-                return "No test document passes these filters.", ""
-            document = found.iloc[self.number.value - 1]
-            message = f"{self.number.value:,} of {len(found):,} test documents"
-            text, heading = document["text"], self.comparison.heading(task, document)
+            document = self._found.iloc[self.number.value - 1]
+            message = f"{self.number.value:,} of {len(self._found):,} test documents"
+            text, truth, heading = document["text"], document[task], self.comparison.heading(task, document)
         look, sides = {"pieces": self.pieces.value, "threshold": self.threshold.value}, []
         for side in self.sides:
             run, method, layer = side.run.value, side.method.value, side.layer.value or None
             choices = {"task": task, "label": self.label.value or None, "method": method, "layer": layer}
-            sides.append(self.comparison.side(run, self.comparison.explain(run, text, **choices), **look))
+            sides.append(
+                self.comparison.side(run, self.comparison.explain(run, text, **choices), truth, **look)
+            )
         return message, side_by_side(heading, sides)

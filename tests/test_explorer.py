@@ -20,7 +20,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture
 def panel(study):
-    return explorer.Explorer(study, study.runs)
+    return explorer.Explorer(study, study.runs, ["site", "findings"])
 
 
 def visited(panel):
@@ -55,6 +55,32 @@ def test_filters_keep_the_right_documents(study, panel):
     assert visited(panel) == list(study.documents[study.lengths() < 250].query("split == 'test'")["id"])
 
 
+def test_a_multilabel_answer_is_the_model_s_own_with_what_it_missed_and_added(study, panel):
+    run, panel.task.value = study.runs[1], "findings"
+    said = run.predictions()
+    assert said["findings"].map(len).nunique() > 1 and (said["findings"] != said["findings_truth"]).any()
+
+    def names(labels):
+        return escape(
+            ", ".join(panel.comparison.titled("findings", each) for each in sorted(labels)) or "none"
+        )
+
+    for answer, truth in zip(said["findings"].map(set), said["findings_truth"].map(set), strict=True):
+        assert f"answers <b>{names(answer)}</b>" in panel.view.value
+        assert f"probability of {run.thresholds['findings']:.2f} or more" in panel.view.value
+        outcome = f"Missed: {names(truth - answer)}. Added: {names(answer - truth)}."
+        assert ("Right." if answer == truth else outcome) in panel.view.value
+        panel.next.click()
+
+
+def test_changing_a_model_under_a_filter_keeps_the_document(study, panel):
+    panel.only.value = "disagreements"
+    panel.next.click()
+    heading = panel.view.value.partition("True site")[0]
+    panel.sides[0].run.value = study.runs[1]  # now no document is a disagreement
+    assert "Document R" in heading and panel.view.value.startswith(heading)
+
+
 def test_one_model_never_disagrees_with_itself(panel):
     panel.task.value, panel.only.value = "findings", "disagreements"
     assert "No test document" in panel.message.value and panel.export.disabled and not panel.view.value
@@ -76,6 +102,8 @@ def test_menus_follow_the_task_and_the_model(panel):
 
 def test_pasted_text_is_explained_and_exported_as_text(study, panel):
     panel.own.value = "<script>lung</script> µ"
+    panel.threshold.value = 0.25
+    assert panel.next.disabled and panel.previous.disabled and "under 25% of the largest" in panel.view.value
     panel.export.click()
     (page,) = (study.path / "views").iterdir()
     assert page.name in panel.message.value and panel.view.value in page.read_text()

@@ -59,14 +59,28 @@ class Comparison:
         about = f"Document {document['id']} ({self.study.corpus}). True {task}:"
         return f"{escape(about)} <b>{escape(names or 'none')}</b>"
 
-    def side(self, run: Run, explanation: Explanation, **look: Any) -> str:
-        top = explanation.probabilities.nlargest(SHOWN_LABELS)
-        lines = [
-            f"{p:.2f} &ensp;{escape(self.titled(explanation.task, str(label)))}" for label, p in top.items()
-        ]
+    def side(self, run: Run, explanation: Explanation, truth: object = None, **look: Any) -> str:
+        """The model's answer, set against the truth if there is one, then its top labels and its heat map."""
+        task, found = run.task(explanation.task), explanation.probabilities
+
+        def names(labels: set[str]) -> str:
+            return escape(", ".join(self.titled(task.name, label) for label in sorted(labels)) or "none")
+
+        said, true = _as_set(task.decide(found.to_numpy()[None])[0]) or set(), _as_set(truth)
+        lines = [f"<b>{escape(run.name)}</b> answers <b>{names(said)}</b>"]
+        if task.multilabel:
+            lines.append(f"(each label with a probability of {task.threshold:.2f} or more)")
+        if true is not None:
+            wrong = (
+                f"Missed: {names(true - said)}. Added: {names(said - true)}." if task.multilabel else "Wrong."
+            )
+            lines.append("Right." if said == true else wrong)
+        top = found.nlargest(max(SHOWN_LABELS, len(said)))
+        lines += ["Likeliest:", *(f"{p:.2f} &ensp;{names({str(label)})}" for label, p in top.items())]
+        if least := look.get("threshold"):
+            lines.append(f"Weights under {least:.0%} of the largest are not coloured.")
         return (
-            f"<div><b>{escape(run.name)}</b> predicts<br>{'<br>'.join(lines)}</div>"
-            f'<div style="margin-top:.6em">{explanation.to_html(**look)}</div>'
+            f'<div>{"<br>".join(lines)}</div><div style="margin-top:.6em">{explanation.to_html(**look)}</div>'
         )
 
     def export(self, view: str) -> Path:
