@@ -111,7 +111,7 @@ def main(wanted: list[str], data: Path, studies: Path, machine: str, results: Pa
                     studies / dataset, nb.load_corpus(dataset, data_dir=folder), preset="cpu"
                 )
                 with suppress(Timeout), FileLock(study.path / "work" / f"{target.name}.lock", blocking=False):
-                    home, run, seconds = carry_out(study, folder, request, seed)
+                    home, run, seconds = carry_out(study, folder, about.get("settings", {}) | request, seed)
                     facts = {"name": name, "seed": seed, "request": request, "seconds": seconds}
                     publish(
                         home,

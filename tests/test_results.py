@@ -114,7 +114,13 @@ def test_a_contrast_changes_one_thing(claim):
     names = claim["first"], claim["second"]
     first, second = (PLAN["dataset"][claim["dataset"]]["run"][name] for name in names)
     changed = {key for key in {*first, *second} - {"seeds"} if first.get(key) != second.get(key)}
-    assert len(changed) + ("lengths" in claim) == 1
+    # A model that keeps one window ignores how many it may read.
+    idle = (
+        {"max_windows"}
+        if any(catalogue.recipe(run["model"]).keep != "all" for run in (first, second))
+        else set()
+    )
+    assert len(changed - idle) + ("lengths" in claim) == 1
     runs = PUBLISHED.runs(claim["dataset"]).drop_duplicates("name").set_index("name")
     if set(names) <= set(runs.index):  # nor did a preset change between the two
         ours, theirs = runs["settings"][list(names)]

@@ -28,10 +28,10 @@ __all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "s
 # Okabe and Ito's colour-blind safe palette; the markers keep the families apart in greyscale.
 FAMILIES = {
     ("bert", "plm-icd"): ("#0072B2", "o"),
-    ("cnn",): ("#E69F00", "s"),
+    ("cnn", "caml"): ("#E69F00", "s"),
     ("hisan",): ("#009E73", "^"),
     ("tfidf", "keywords", "fragments", "trees"): ("#CC79A7", "D"),
-    ("ensemble",): ("#D55E00", "P"),
+    ("ensemble", "autocoder"): ("#D55E00", "P"),
     ("",): ("#555555", "X"),
 }
 GREY, BAND = "0.4", "0.88"

@@ -33,7 +33,7 @@ def mean_scores(
             )
         for name in set(names) - set(run.tasks):
             raise unknown(f"task of {run.name}:", name, run.tasks)
-    found = {run: resampled([run.scored(name, split) for name in names]) for run in {reference, *runs}}
+    found = {run: _resampled([run.scored(name, split) for name in names]) for run in {reference, *runs}}
     rows = {}
     for run in runs:
         patients, scores = found[run]
@@ -43,7 +43,7 @@ def mean_scores(
     return pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("run")
 
 
-def resampled(tasks: Sequence[Predictions]) -> tuple[int, np.ndarray]:
+def _resampled(tasks: Sequence[Predictions]) -> tuple[int, np.ndarray]:
     """The number of patients, and the mean score on the sample and then on each resample."""
     tasks = [task for task in tasks if len(task.truth)]
     patients = [patient for task in tasks for patient in np.asarray(task.patients)]

@@ -4,19 +4,19 @@ import os
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import MARGIN, summary
+from nbhelpers.analysis.bootstrap import MARGIN, draw, numbered, summary
+from nbhelpers.analysis.ranking import ratio
 from nbhelpers.errors import unknown
-from nbhelpers.models.task import Task
 from nbhelpers.storage import read_record
-from nbhelpers.study.overall import resampled
-from nbhelpers.training.material import labels_of, predictions
+from nbhelpers.study.overall import RESAMPLES
+from nbhelpers.training.material import labels_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE.parent / "results"
@@ -83,7 +83,7 @@ class Published:
                 rows[name] = *about, *interval, np.ptp(test[:, 0]), seeds["seconds"].astype(float).mean() / 60
         columns = ["model", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("run")
-        return table.sort_values("val", ascending=False, kind="stable")
+        return table.sort_values(["val", "value"], ascending=False)
 
     def claims(self, topic: str | None = None) -> pd.DataFrame:
         """Each claim as a difference on test, first minus second, with its 95% interval and verdict."""
@@ -115,17 +115,28 @@ class Published:
         self, dataset: str, name: str, tasks: Sequence[str], lengths: Sequence[float]
     ) -> tuple[int, np.ndarray]:
         """-> the number of test patients, and the scores (seeds, 1 + resamples), on the same draws."""
-        documents = self.documents(dataset)
+        documents, folder = self.documents(dataset), Path(self.folder, dataset)
         kept = (documents["split"] == "test") & documents["pieces"].between(*lengths, inclusive="left")
-        found = []
+        kept &= documents[list(tasks)].notna().any(axis=1)
+        patients, found = tuple(documents["patient"][kept]), []
         for seed in self.runs(dataset).query("name == @name")["seed"]:
-            answers, scored = self.answers(dataset, name, seed)[kept], []
-            for task in tasks:
-                said, truth = labels_of(answers[task]), labels_of(documents[task][kept])
-                multilabel = any(isinstance(each, list) for each in said)
-                spec = Task(task, multilabel, sorted(set().union(*said) if multilabel else set(said)))
-                scored.append(
-                    predictions(spec, spec.matrix(said).toarray(), truth, documents["patient"][kept])
-                )
-            found.append(resampled(scored))
-        return found[0][0], np.array([scores for _, scores in found])
+            counts = np.array([_counts(folder / f"{name}.{seed}.parquet", task)[:, kept] for task in tasks])
+            shared, total = (counts @ _weights(patients)).swapaxes(0, 1)
+            by_task = ratio(shared, total)  # a resample may miss every patient labelled for a task
+            found.append(ratio(np.nansum(by_task, axis=0), np.isfinite(by_task).sum(axis=0)))
+        return len(set(patients)), np.array(found)
+
+
+@cache
+def _counts(answers: Path, task: str) -> np.ndarray:
+    """The numerator and denominator of micro-F1, (2, documents). With one label a document it is accuracy."""
+    sides = (labels_of(_read(file)[task]) for file in (answers.with_name("documents.parquet"), answers))
+    true, said = ([[each] if isinstance(each, str) else each for each in side] for side in sides)
+    pairs = [(set(), set()) if t is None else (set(t), set(s or ())) for t, s in zip(true, said, strict=True)]
+    return np.array([(2 * len(t & s), len(t) + len(s)) for t, s in pairs], float).T
+
+
+@lru_cache(32)
+def _weights(patients: tuple[str, ...]) -> np.ndarray:
+    """How often each document is in the sample, and then in each of a study's own resamples."""
+    return np.hstack([np.ones((len(patients), 1)), *draw(numbered(patients), RESAMPLES, 0)])

@@ -3,7 +3,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers.analysis.predictions import Predictions
-from nbhelpers.study.overall import resampled
+from nbhelpers.study.overall import _resampled
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +37,13 @@ def test_one_task_gives_the_intervals_of_scores_and_compare(study, name):
 
 def test_a_patient_is_drawn_for_all_tasks_at_once():
     patients, right = list("abcdef"), np.array([1, 1, 0, 1, 0, 0], bool)
-    count, scores = resampled([task(right, patients), task(~right[::-1], patients[::-1])])
+    count, scores = _resampled([task(right, patients), task(~right[::-1], patients[::-1])])
     assert count == 6
     assert scores == pytest.approx(np.full(1001, 0.5))
 
 
 def test_a_task_without_labels_in_a_resample_is_left_out():
-    _, scores = resampled([task([True] * 4, list("abcd")), task([False], ["a"]), task([], [])])
+    _, scores = _resampled([task([True] * 4, list("abcd")), task([False], ["a"]), task([], [])])
     assert scores[0] == 0.5
     assert set(scores) == {0.5, 1.0}
 
