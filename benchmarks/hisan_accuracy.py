@@ -14,17 +14,18 @@ from unittest.mock import patch
 
 import torch
 from fresco.models.mthisan import MTHiSAN
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 import nbhelpers as nb
+from nbhelpers.models.neural.body import Body
 from nbhelpers.models.neural.readers import WordBatch
 from nbhelpers.settings import HisanSettings
 
 LEFT_OUT = "behavior"  # as in docs/results.md
 
 
-class FrescoBody(nn.Module):
+class FrescoBody(Body):
     """FrESCO's network up to the document's vector. Its classifier is a linear layer, like our head."""
 
     def __init__(self, settings: HisanSettings, vectors: Tensor, pooled: bool) -> None:
@@ -55,7 +56,7 @@ def main(study_dir: str = "runs/search") -> None:
         shutil.copytree(study.path, copy, ignore=shutil.ignore_patterns("runs", "work", "notebooks"))
         # Only its predictions are wanted, and our model folder has no layout for its weights.
         with (
-            patch("nbhelpers.models.neural.network._make_body", FrescoBody),
+            patch.dict("nbhelpers.models.neural.network.BODIES", hisan=FrescoBody),
             patch("nbhelpers.models.neural.model.NeuralModel.save"),
         ):
             theirs = nb.Study.open(copy).train("hisan")

@@ -8,12 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
-
-from nbhelpers.models.neural import cpu
 
 Work = Callable[[], Any]
 
@@ -47,10 +44,10 @@ def with_peak(work: Work) -> tuple[Any, float]:
 
 
 def product_rate() -> float:
-    """GFLOP/s in a large float32 matrix product, by the faster of PyTorch's two libraries."""
+    """GFLOP/s in a large float32 matrix product."""
     x, weight = torch.randn(4096, 768), torch.randn(3072, 768)
     with torch.no_grad():
-        best = min(seconds(lambda f=f: f(x, weight)) for f in [cpu.linear, torch.nn.functional.linear] * 5)
+        best = min(seconds(lambda: torch.nn.functional.linear(x, weight)) for _ in range(5))
     return 2 * x.numel() * len(weight) / best / 1e9
 
 
@@ -64,6 +61,6 @@ def gigaflop(work: Work) -> float:
         ),
     }
     counter = FlopCounterMode(display=False, custom_mapping=attention)
-    with patch.object(cpu, "_ONEDNN_IS_FASTER", False), counter:  # the counter cannot see into oneDNN
+    with counter:
         work()
     return counter.get_total_flops() / 1e9

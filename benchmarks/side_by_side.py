@@ -13,9 +13,9 @@ from scipy import sparse
 from sklearn.metrics import precision_recall_fscore_support
 
 import nbhelpers as nb
-from nbhelpers.models.neural import cpu
 from nbhelpers.models.task import Task
 from nbhelpers.models.words import common_words
+from nbhelpers.training.machine import HAS_BFLOAT16
 
 # name: model, its settings, the peer, reports, the peer's batch sizes to predict with and to train with
 CASES: dict[str, tuple[str, dict[str, Any], Any, int, list[int], list[int]]] = {
@@ -67,7 +67,7 @@ def models(names: list[str], data_dir: str, rounds: int) -> None:
         if train_sizes:
             epoch = partial(peer.train_epoch, texts, [task.labels.index(label) for label in truth])
             size = min(train_sizes, key=lambda n, epoch=epoch: seconds(partial(epoch, n)))
-            for precision in ("float32", "auto") if cpu.HAS_BFLOAT16 else ("float32",):
+            for precision in ("float32", "auto") if HAS_BFLOAT16 else ("float32",):
                 mine = partial(
                     ours.train_epoch, model, task, texts, truth, batch_size=size, precision=precision
                 )

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import ours
-from accelerate import PartialState
+import torch
 from measure import interleaved
 
 import nbhelpers as nb
@@ -31,7 +31,8 @@ if __name__ == "__main__":
     starts = np.random.default_rng(0).integers(len(words) - 2000, size=arguments.documents)
     texts = [" ".join(words[start : start + 2000]) for start in starts]
     task, preset = Task("diagnosis", True, [str(code) for code in range(6919)]), read_preset("gao-mimic")
-    print(f"Synthetic text, untrained heads, on {PartialState().device}\n\n| Model | Seconds |\n|---|---|")
+    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    print(f"Synthetic text, untrained heads, on {device}\n\n| Model | Seconds |\n|---|---|")
     for name in MODELS:
         family = name.split("-")[0]
         vocabulary = None if family == "bert" else sorted(set(words))

@@ -1,6 +1,7 @@
 """Typed settings. Their values come from the defaults here, then a preset, then the caller."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ ENCODERS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "modernbert": "answerdotai/ModernBERT-base",
 }
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 Count = Annotated[int, Field(ge=1)]
 CountOrOff = Annotated[int, Field(ge=0)]
@@ -47,7 +49,12 @@ class Settings(BaseModel):
     @field_validator("encoder", mode="before")
     @classmethod
     def _one_spelling(cls, encoder: object) -> object:
-        return short_name(os.fspath(encoder)) if isinstance(encoder, str | Path) else encoder
+        if not isinstance(encoder, str | Path):
+            return encoder
+        name = short_name(os.fspath(encoder))
+        # Marked as a path, a folder that has moved is missed, and never asked of the hub.
+        is_path = isinstance(encoder, Path) or os.path.isdir(name)  # noqa: PTH112 (it never raises)
+        return f"./{name}" if is_path and name not in ENCODERS and HUB_ID.fullmatch(name) else name
 
     @property
     def uses_encoder(self) -> bool:
@@ -112,6 +119,15 @@ class NeuralSettings(Settings):
     activation_checkpointing: bool = False
     processes: Count = 1
 
+    @property
+    def reads_pieces(self) -> bool:
+        """Whether the network reads an encoder's pieces, not words."""
+        return True
+
+    @property
+    def uses_encoder(self) -> bool:
+        return self.first_pieces > 0 or self.reads_pieces
+
 
 class BertSettings(NeuralSettings):
     batch_size: Count = 16
@@ -130,10 +146,6 @@ class BertSettings(NeuralSettings):
             raise ValueError(f"overlap must be from 0 to {window - 1} with a window of {window}")
         return self
 
-    @property
-    def uses_encoder(self) -> bool:
-        return True
-
 
 class WordSettings(NeuralSettings):
     word_vectors: str = "word2vec"
@@ -149,8 +161,8 @@ class WordSettings(NeuralSettings):
         return os.fspath(source) if isinstance(source, Path) else source
 
     @property
-    def uses_encoder(self) -> bool:
-        return self.first_pieces > 0 or self.word_vectors == "encoder"
+    def reads_pieces(self) -> bool:
+        return self.word_vectors == "encoder"
 
     @property
     def files(self) -> dict[str, str]:

@@ -29,7 +29,15 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def write_bert():
+def on_cpu():
+    """Tests demand float32 equality, which a GPU does not give. The notebooks' tests still use one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torch.accelerator.current_accelerator", lambda check_available=False: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def write_bert(on_cpu):
     """A function that writes a tiny random BERT into a folder, and returns the model."""
     import torch
     from transformers import BertConfig, BertModel

@@ -67,9 +67,10 @@ def submit(script, arguments, folder, **slurm):
 def test_the_array_trains_each_pair_of_model_and_seed_once(tmp_path, started):
     for index in range(4):
         arguments = ["runs/my study", "cnn,hisan", "0,7", "-p", "tasks", "a b"]
-        words = submit("array.sbatch", arguments, tmp_path, array_task_id=index).stdout.splitlines()
-        assert words[0] == "nbhelpers"
-        assert main(words[1:]) == 0
+        words = submit("array.sbatch", arguments, tmp_path, array_task_id=index, cpus_per_task=8).stdout
+        cores, program, *rest = words.splitlines()
+        assert (cores, program) == ("--cpus-per-task=8", "nbhelpers")
+        assert main(rest) == 0
     assert [job.given for job in started] == [
         {"study_dir": "runs/my study", "models": [model], "seeds": [seed], "tasks": ["a b"]}
         for model in ("cnn", "hisan")
@@ -89,7 +90,8 @@ def test_a_wrong_array_names_the_right_one(tmp_path, slurm):
 @pytest.mark.parametrize(("options", "passed"), [([], "{}"), (['{"seed": 1}'], '{"seed": 1}')])
 def test_all_nodes_meet_at_the_first(tmp_path, options, passed):
     slurm = {"job_id": 31234, "job_nodelist": "first,second", "job_num_nodes": 2, "gpus_on_node": 4}
+    slurm["cpus_per_task"] = 32
     words = submit("nodes.sbatch", ["runs/my study", "cnn", *options], tmp_path, **slurm).stdout.splitlines()
-    assert words[:3] == ["torchrun", "--nnodes=2", "--nproc-per-node=4"]
+    assert words[:4] == ["--cpus-per-task=32", "torchrun", "--nnodes=2", "--nproc-per-node=4"]
     assert "--rdzv-endpoint=first:21234" in words
     assert words[-5:] == ["-m", "nbhelpers.worker", "runs/my study", "cnn", passed]

@@ -1,11 +1,12 @@
 """From an encoder's name to a folder of its files."""
 
-import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.settings import ENCODERS, short_name
+from nbhelpers.settings import ENCODERS, HUB_ID, short_name
 from nbhelpers.storage import digest, file_digest, read_json
 
 # Hub repositories also hold TensorFlow, Flax and ONNX copies, which are gigabytes that we never read.
@@ -25,8 +26,10 @@ def locate(encoder: str) -> Path:
     name = ENCODERS.get(short_name(encoder), encoder)
     folder = Path(name).expanduser()
     if not (name and folder.is_dir()):
-        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-            raise InputError(f"Encoder {encoder!r} is not a folder. Check the path.")
+        # "encoders/mine" has the form of a hub id, but beside a folder "encoders" it is a path.
+        beside = "/" in name and name not in ENCODERS.values() and folder.parent.is_dir()
+        if beside or not HUB_ID.fullmatch(name):
+            raise InputError(f"Encoder {encoder!r} is not a folder. Check the path and the working folder.")
         folder = _fetch(name)
     if not (folder / "config.json").is_file():
         raise InputError(f"Encoder {encoder!r} has no config.json. Copy the whole folder again.")
@@ -55,6 +58,46 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def transformers_config(folder: Path) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    config = read_config(folder)
+    if (kind := str(config.pop("model_type"))) not in CONFIG_MAPPING:
+        raise InputError(
+            f"{folder / 'config.json'} names the model type {kind!r}, which transformers does not know. "
+            "Upgrade transformers, or copy the folder again."
+        )
+    with reading(str(folder), {}):
+        return CONFIG_MAPPING[kind](**config)
+
+
+@contextmanager
+def reading(encoder: str, readers: Mapping[str, Callable[[Path], Any]]) -> Iterator[None]:
+    """If the block fails, try the encoder's files one by one, and blame only one that fails by itself.
+
+    An interrupt can leave transformers half imported, and it then fails on any folder, in any way.
+    """
+    try:
+        yield
+    except Exception as error:
+        from huggingface_hub.errors import StrictDataclassError
+
+        for pattern, read in readers.items():
+            for file in locate(encoder).glob(pattern):
+                file.open("rb").close()  # a lack of permission is no damage, and says so itself
+                try:
+                    read(file)
+                except Exception as fault:  # each format fails with a type of its own
+                    message = f"{file.name} of encoder {encoder!r} cannot be read ({fault}). Copy it again."
+                    raise InputError(message) from None
+        advice = "If a cell was interrupted while transformers was being imported, restart the kernel."
+        from_rust = type(error) is Exception
+        if from_rust or isinstance(error, ValueError | OSError | StrictDataclassError):
+            raise InputError(f"transformers refuses encoder {encoder!r} ({error}). {advice}") from error
+        error.add_note(advice)
+        raise
+
+
 def _has_weights(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
 
@@ -72,6 +115,8 @@ def _fetch(repository: str) -> Path:
                     folder = Path(
                         snapshot_download(repository, allow_patterns=patterns, local_files_only=cached)
                     )
+            except ImportError:  # the hub imports late, and this is no fault of the name or the network
+                raise
             except Exception as error:  # the hub's errors and its HTTP client's share no other base
                 failure = type(error).__name__
                 continue

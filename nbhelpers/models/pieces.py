@@ -13,6 +13,11 @@ from nbhelpers.models import hub
 from nbhelpers.storage import digest, read_json, write_json
 
 _PADDED_ROWS = 128  # embedding tables are often rounded up past the vocabulary
+_READERS: dict[str, Any] = {
+    "tokenizer.json": lambda file: Tokenizer.from_file(str(file)),
+    **dict.fromkeys(["tokenizer_config.json", "*_tokens*.json", "vocab.json"], read_json),
+    **dict.fromkeys(["vocab.txt", "merges.txt"], lambda file: file.read_text(encoding="utf-8")),
+}
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
 _CHUNK = 256  # an Encoding is a hundred times the size of its ids, so few are alive at once
 
@@ -24,7 +29,6 @@ class Pieces:
     tokenizer: Tokenizer
     opening: int
     closing: int
-    padding: int
     unknown: int
     limit: int
     lowercase: bool
@@ -48,7 +52,7 @@ class Pieces:
         elif lowercase:
             earlier = [tokenizer.normalizer] if tokenizer.normalizer else []
             tokenizer.normalizer = normalizers.Sequence([*earlier, normalizers.Lowercase()])
-        special = [loaded.cls_token_id, loaded.sep_token_id, loaded.pad_token_id, loaded.unk_token_id]
+        special = [loaded.cls_token_id, loaded.sep_token_id, loaded.unk_token_id, loaded.pad_token_id]
         if None in special:
             raise InputError(
                 f"Encoder {encoder!r} lacks a [CLS], [SEP], [PAD] or [UNK]. Choose a BERT-like one."
@@ -56,7 +60,7 @@ class Pieces:
         positions = config.get("max_position_embeddings", 512)
         if config["model_type"] in _OFFSET_POSITIONS:  # these count positions from just past the padding id
             positions -= loaded.pad_token_id + 1
-        return cls(tokenizer, special[0], special[1], special[2], special[3], positions - 2, lowercase)
+        return cls(tokenizer, special[0], special[1], special[2], positions - 2, lowercase)
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Every piece of each text, uncut and without special tokens."""
@@ -85,7 +89,9 @@ class Pieces:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), **read_json(folder / "pieces.json"))
+        stored = read_json(folder / "pieces.json")
+        stored.pop("padding", None)  # format 1
+        return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), **stored)
 
     def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(texts), _CHUNK):
@@ -101,20 +107,21 @@ def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny"
 
 
 def _load_tokenizer(encoder: str, folder: Path, config: dict[str, Any]) -> Any:
-    from transformers import AutoConfig, AutoTokenizer
+    from transformers import AutoTokenizer
 
-    try:
-        loaded = AutoTokenizer.from_pretrained(folder, config=AutoConfig.for_model(**config))
-    except Exception as error:  # the Rust reader raises a bare Exception
-        raise InputError(
-            f"The tokenizer of encoder {encoder!r} cannot be read ({error}). Copy it again."
-        ) from None
-    # Without its vocabulary file a tokenizer still loads, and turns every word into [UNK].
-    if not 0 <= config["vocab_size"] - len(loaded) <= _PADDED_ROWS:
+    described = hub.transformers_config(folder)
+    with hub.reading(encoder, _READERS):
+        loaded = AutoTokenizer.from_pretrained(folder, config=described)
+    # Some encoders are published with thousands of rows to spare. But without its vocabulary file a
+    # tokenizer still loads, and turns every word into [UNK]; and a copy that broke off ends within a line.
+    spare, listed = config["vocab_size"] - len(loaded), folder / "vocab.txt"
+    broken_off = listed.is_file() and not listed.read_bytes().endswith(b"\n")
+    only_special = len(loaded) <= len(loaded.all_special_ids)
+    if spare < 0 or only_special or (spare > _PADDED_ROWS and (broken_off or spare > len(loaded))):
         raise InputError(
             f"Encoder {encoder!r} has {len(loaded):,} pieces in its vocabulary but "
-            f"{config['vocab_size']:,} in config.json. Its vocab.txt or tokenizer.json is missing or "
-            "belongs to another model: copy it again."
+            f"{config['vocab_size']:,} in config.json. Its vocab.txt or tokenizer.json is missing, "
+            "is cut short or belongs to another model: copy it again."
         )
     return loaded
 

@@ -99,6 +99,8 @@ class Study:
                     write_record(draft, {**about, "choices": choices, "preset_values": values})
         study = cls.open(folder)
         stored = read_record(folder / "study.json")["choices"]
+        if f"./{stored['encoder']}" == encoder:  # format 1 did not mark a relative path
+            stored["encoder"] = encoder
         for name in (name for name in choices if stored.get(name) != choices[name]):
             was = "" if name in ("corpus", "split") else f" ({stored[name]}, not {choices[name]})"
             raise InputError(

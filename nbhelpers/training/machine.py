@@ -1,38 +1,68 @@
-"""Devices, precision and processes, through accelerate."""
+"""Precision, and the processes that torchrun starts."""
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator, PartialState
-from accelerate.state import AcceleratorState
-from accelerate.utils import gather_object
+from torch import distributed
 
 from nbhelpers.errors import InputError
+from nbhelpers.models.neural.network import choose_device
 from nbhelpers.settings import NeuralSettings
 
+HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
-def make_accelerator(settings: NeuralSettings) -> Accelerator:
-    cpu = settings.device == "cpu" or not torch.accelerator.is_available()
-    if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.accelerator.device_count()):
-        raise InputError(f"Each process needs a GPU of its own. Lower the setting processes to {gpus}.")
-    precision = "no"
-    if not cpu and settings.precision == "auto" and torch.cuda.is_available():
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if "WORLD_SIZE" not in os.environ:
-        # accelerate fixes the device once a process, but a notebook may train with several in turn.
-        AcceleratorState._reset_state(reset_partial_state=True)
-    return Accelerator(cpu=cpu, mixed_precision=precision)
+
+def join(settings: NeuralSettings) -> torch.device:
+    """This process's device. Under torchrun, each process takes a GPU of its own and meets the others."""
+    device = choose_device(settings)
+    if "TORCHELASTIC_RUN_ID" in os.environ and not distributed.is_initialized():
+        if device.type != "cpu":
+            if int(os.environ["LOCAL_WORLD_SIZE"]) > (gpus := torch.accelerator.device_count()):
+                raise InputError(
+                    f"Each process needs a GPU of its own. Lower the setting processes to {gpus}."
+                )
+            torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
+        distributed.init_process_group(distributed.get_default_backend_for_device(device))
+    return device
+
+
+def place() -> tuple[int, int]:
+    """This process's number, and how many there are."""
+    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def gathered(value: Any) -> list[Any]:
+    """Every process's value, in their order."""
+    values = [value] * place()[1]
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def half_precision(settings: NeuralSettings, device: torch.device) -> torch.dtype | None:
+    """The type to train in, where that is not float32."""
+    if settings.precision != "auto":
+        return None
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and HAS_BFLOAT16 else None
+
+
+def autocast(settings: NeuralSettings, device: torch.device) -> AbstractContextManager[Any]:
+    half = half_precision(settings, device)
+    return torch.autocast(device.type, half) if half else nullcontext()
 
 
 def shared_out(
     predict: Callable[[Sequence[np.ndarray]], list[np.ndarray]], documents: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Predict each document on exactly one process, and give every process all the results, in order."""
-    state = PartialState()
-    count = state.num_processes
-    shares = gather_object([predict(documents[state.process_index :: count])])
+    own, count = place()
+    shares = gathered(predict(documents[own::count]))
     results = [np.empty((len(documents), part.shape[1]), part.dtype) for part in shares[0]]
     for rank, share in enumerate(shares):
         for result, part in zip(results, share, strict=True):

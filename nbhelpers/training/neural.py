@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,22 +11,23 @@ import torch
 from nbhelpers.errors import InputError
 from nbhelpers.models.neural.model import NeuralModel
 from nbhelpers.models.neural.network import Network, make_reader
-from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader
-from nbhelpers.models.view import View
+from nbhelpers.models.neural.readers import PieceReader, Reader
 from nbhelpers.models.words import common_words
-from nbhelpers.settings import BertSettings, NeuralSettings, WordSettings
+from nbhelpers.settings import WordSettings
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.fit import SCORED, Assignment, Fit
 from nbhelpers.training.loop import train_network
 from nbhelpers.training.machine import shared_out
-from nbhelpers.training.material import Material
 from nbhelpers.training.vectors import read_vectors, standardise, word2vec
 
 _MOST_UNKNOWN = 0.25
 
+# The reader, every document's token ids, and a function that gives fresh starting weights.
+Inputs = tuple[Reader, list[np.ndarray], Callable[[], Any]]
+
 
 def fit(job: Assignment) -> Fit:
-    model, tasks, settings, view, material = job.model, job.tasks, job.settings, job.view, job.material
+    model, tasks, settings, material = job.model, job.tasks, job.settings, job.material
     seed, title = job.seed, job.title
     parts = [tasks] if settings.joint else [[task] for task in tasks]
     for part in parts:
@@ -35,7 +36,7 @@ def fit(job: Assignment) -> Fit:
                 f"Task {part[0].name!r} has no label in the val split, so no epoch could be chosen. "
                 "Label some val documents, or leave the task out with `tasks`."
             )
-    reader, documents, start = _inputs(model, settings, view, material)
+    reader, documents, start = _pieces(job) if settings.reads_pieces else _words(job, settings)
     networks: list[Network] = []
     history: list[dict[str, Any]] = []
     for number, part in enumerate(parts):
@@ -66,68 +67,58 @@ def fit(job: Assignment) -> Fit:
         for split in SCORED
     }
     read = [len(np.unique(np.concatenate(reader.windows(n)))) / n if n else 1.0 for n in map(len, documents)]
-    resolved = (
-        {"window": reader.size} if isinstance(reader, PieceReader) and hasattr(settings, "window") else {}
-    )
+    resolved = {"window": cast(PieceReader, reader).size} if hasattr(settings, "window") else {}
     seconds = sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
     )
 
 
-def _inputs(
-    model: str, settings: NeuralSettings, view: View, material: Material
-) -> tuple[Reader, list[np.ndarray], Callable[[], Any]]:
-    """-> the reader, every document's token ids, and a function that gives fresh starting weights."""
-    texts, key = material.shown(view)
-    train, cache = material.rows("train"), material.cache
-    source: Any = view.pieces
-    if isinstance(settings, WordSettings) and settings.word_vectors != "encoder":
-        count = partial(
-            common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents
+def _pieces(job: Assignment) -> Inputs:
+    from nbhelpers.models.neural.encoder import (
+        load_encoder,  # slow to import, and word models need none of it
+    )
+
+    settings, reader = job.settings, make_reader(job.model, job.settings, job.view.pieces)
+    documents, _ = _tokenized(job, reader)
+    unknown = sum(np.count_nonzero(ids == reader.unknown) for ids in documents)
+    if (share := unknown / max(sum(map(len, documents)), 1)) > _MOST_UNKNOWN:
+        raise InputError(
+            f"Encoder {settings.encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its "
+            "vocabulary file and the setting lowercase, or choose an encoder for this language."
         )
-        source = cache.texts(["vocabulary", key, settings.min_documents], count)
-        if not source:
-            raise InputError(
-                f"No word occurs in {settings.min_documents} training documents. "
-                "Check the text column, or lower the setting min_documents."
-            )
-    reader = make_reader(model, settings, source)
-    key = [key, reader.fingerprint()]
-    documents = cache.rows(["ids", key], lambda: reader.tokenize(texts))
-    if isinstance(reader, PieceReader):
-        _refuse_unknown(reader, documents, settings.encoder)
-        return reader, documents, partial(_encoder, settings)
-    assert isinstance(settings, WordSettings) and isinstance(reader, WordReader)
+    # The dropout of a CNN or HiSAN is its own, and its encoder is frozen.
+    rates = (
+        settings.model_dump(include={"dropout", "attention_dropout"}) if hasattr(settings, "window") else {}
+    )
+    return reader, documents, partial(load_encoder, settings.encoder, **rates)
+
+
+def _words(job: Assignment, settings: WordSettings) -> Inputs:
+    (texts, key), train, cache = job.material.shown(job.view), job.material.rows("train"), job.material.cache
+    count = partial(common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents)
+    vocabulary = cache.texts(["vocabulary", key, settings.min_documents], count)
+    if not vocabulary:
+        raise InputError(
+            f"No word occurs in {settings.min_documents} training documents. "
+            "Check the text column, or lower the setting min_documents."
+        )
+    reader = make_reader(job.model, settings, vocabulary)
+    documents, key = _tokenized(job, reader)
     if settings.word_vectors == "word2vec":
-        size, passes, rows = settings.vector_size, settings.vector_passes, len(source) + 2
+        size, passes, rows = settings.vector_size, settings.vector_passes, len(vocabulary) + 2
         make = partial(word2vec, [documents[row] for row in train], rows, size=size, passes=passes)
         origin: list[Any] = [size, passes]
     else:
         path = Path(settings.word_vectors).expanduser()
-        make = partial(read_vectors, path, source)
+        make = partial(read_vectors, path, vocabulary)
         origin = [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns]
     vectors = cache.arrays(["vectors", key, origin], lambda: {"vectors": make()})["vectors"]
     return reader, documents, lambda: torch.from_numpy(standardise(vectors, settings.vector_scale))
 
 
-def _encoder(settings: NeuralSettings) -> Any:
-    # transformers is slow to import, and word models need none of it.
-    from nbhelpers.models.neural.encoder import load_encoder
-
-    if isinstance(settings, BertSettings):
-        return load_encoder(
-            settings.encoder, dropout=settings.dropout, attention_dropout=settings.attention_dropout
-        )
-    return load_encoder(settings.encoder)
-
-
-def _refuse_unknown(reader: PieceReader, documents: Sequence[np.ndarray], encoder: str) -> None:
-    share = sum(np.count_nonzero(ids == reader.unknown) for ids in documents) / max(
-        sum(map(len, documents)), 1
-    )
-    if share > _MOST_UNKNOWN:
-        raise InputError(
-            f"Encoder {encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its "
-            "vocabulary file and the setting lowercase, or choose an encoder for this language."
-        )
+def _tokenized(job: Assignment, reader: Reader) -> tuple[list[np.ndarray], list[Any]]:
+    """Every document's token ids, and a cache key that stands for them."""
+    texts, shown = job.material.shown(job.view)
+    key = [shown, reader.fingerprint()]
+    return job.material.cache.rows(["ids", key], lambda: reader.tokenize(texts)), key

@@ -20,5 +20,6 @@ if ((job > last)); then
 fi
 
 # The model goes to the notebook that is about it, and the others are skipped.
-srun nbhelpers run 02 03 04 05 06 07 -p study_dir "$study" \
+# Some versions of srun do not inherit the job's cores, and give the task one.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" nbhelpers run 02 03 04 05 06 07 -p study_dir "$study" \
   -p models "${models[job / ${#seeds[@]}]}" -p seeds "${seeds[job % ${#seeds[@]}]}" "${@:4}"

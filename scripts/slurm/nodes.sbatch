@@ -17,6 +17,10 @@ options=${3:-"{}"}
 hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
 port=$((20000 + SLURM_JOB_ID % 10000)) # so that two jobs on one node do not meet
 
-srun torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node="$SLURM_GPUS_ON_NODE" \
+# torchrun would give each process one thread, and some versions of srun each task one core.
+cores=${SLURM_CPUS_PER_TASK:-1}
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((cores > SLURM_GPUS_ON_NODE ? cores / SLURM_GPUS_ON_NODE : 1))}
+
+srun --cpus-per-task="$cores" torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node="$SLURM_GPUS_ON_NODE" \
   --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="${hosts%%$'\n'*}:$port" \
   -m nbhelpers.worker "$study" "$model" "$options"

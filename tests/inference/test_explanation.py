@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 import nbhelpers as nb
 from nbhelpers.models import catalogue
 from nbhelpers.models.catalogue import CATALOGUE
-from nbhelpers.models.neural import attribution
+from nbhelpers.models.neural import attribution, stock
 from nbhelpers.models.neural.encoder import blank_encoder
 from nbhelpers.models.neural.model import NeuralModel
 from nbhelpers.models.neural.network import Network, make_reader
@@ -27,6 +28,8 @@ from nbhelpers.models.task import Task
 from nbhelpers.models.terms.features import Features
 from nbhelpers.models.terms.linear import LinearModel
 from nbhelpers.models.view import View, word_hash
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
 
 WORDS = ["left", "breast", "lung", "high", "grade", "mass", "cm", "no", "margin", "floattoken", ",", "."]
 TASKS = [Task("site", False, ["a", "b", "c"]), Task("codes", True, ["x", "y"])]
@@ -65,7 +68,7 @@ def pieces(kind):
         tokenizer = Tokenizer(models.WordPiece({name: i for i, name in enumerate(names)}, unk_token="[UNK]"))
         tokenizer.normalizer = normalizers.BertNormalizer()
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    return Pieces(tokenizer, 2, 3, 0, 1, 126, True)
+    return Pieces(tokenizer, 2, 3, 1, 126, True)
 
 
 def encoder(kind):
@@ -161,6 +164,33 @@ def test_every_model_weighs_the_original_words_and_predicts_as_before(name, chan
         assert list(model.explain("mass", task="site", method=method).table.weight) == [1]
     assert all(table.equals(before[task]) for task, table in model.predict_proba(REPORT).items())
     assert all(p.grad is None for n in getattr(model.classifier, "networks", []) for p in n.parameters())
+
+
+class NoFloat64(TorchFunctionMode):
+    """Apple's GPUs have no float64. Every tensor counts as being on one, until `.cpu()` has given it."""
+
+    def __init__(self):
+        super().__init__()
+        self.fetched = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if function is torch.Tensor.cpu:
+            self.fetched.append(result := result.clone())
+        elif isinstance(result, torch.Tensor) and result.dtype == torch.float64:
+            assert any(args[0] is each for each in self.fetched), f"{function.__name__} made float64"
+        return result
+
+
+@pytest.mark.parametrize("name", [name for name in CATALOGUE if CATALOGUE[name].head])
+def test_an_explanation_makes_no_float64_on_the_device(name):
+    model = build(name)
+    with NoFloat64() as watch:
+        for method in model.methods:
+            model.explain(PLAIN, task="site", method=method)
+        with pytest.raises(AssertionError, match="double made float64"):
+            torch.ones(1).double().cpu()
+    assert watch.fetched
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])
@@ -325,7 +355,7 @@ def test_the_page_grows_linearly_and_a_threshold_thins_it():
 
 def test_the_encoder_is_put_back_after_a_failure(monkeypatch):
     model = build("bert-first")
-    monkeypatch.setattr(attribution, "rollout", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(stock, "_call", lambda *args, **kwargs: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         model.explain(PLAIN, task="site")
     assert parts(model)[0].encoder.config._attn_implementation == "sdpa"

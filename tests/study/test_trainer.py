@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -41,7 +42,7 @@ for job in json.loads(sys.argv[2]):
         kill_at_call(loop, "accumulate_gradient", job.pop("step"))
     if "saving" in job:
         kill_at_call(run, "write_record", job.pop("saving"))
-    nb.Study.open(sys.argv[1]).train(**job)
+    nb.Study.open(sys.argv[1]).train(**job, device="cpu")
     os._exit(0)
 print([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children])
 """
@@ -151,16 +152,30 @@ def test_two_processes_end_with_the_weights_of_one(tiny_study, make_study, tmp_p
     assert (two.probabilities("site") - one.probabilities("site")).abs().max(axis=None) < 1e-5
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="limits the cores as SLURM does")
+def test_workers_share_only_the_cores_that_the_job_may_use(tiny_study, monkeypatch):
+    def launch(command, env, **_):
+        raise InterruptedError(env["OMP_NUM_THREADS"])
+
+    for name in ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {6, 7})
+    monkeypatch.setattr(subprocess, "Popen", launch)
+    with pytest.raises(InterruptedError, match=r"^1$"):
+        tiny_study.train("cnn", processes=2)
+
+
 def test_a_failing_worker_fails_the_call(tiny_study, tmp_path, monkeypatch):
     dying = "import os\nif os.environ.get('RANK') == '1':\n    os._exit(3)\n"
     (tmp_path / "sitecustomize.py").write_text(dying)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(RuntimeError, match="A training process failed"):
-        tiny_study.train("cnn", processes=2)
+        tiny_study.train("cnn", device="cpu", processes=2)
     assert not tiny_study.runs
     assert "exitcode" in next(tiny_study.path.glob("work/*.log")).read_text()
 
 
 def test_bad_input_that_a_worker_finds_reaches_the_caller(tiny_study):
     with pytest.raises(nb.InputError, match=r"^No word occurs in 99 training documents\..*min_documents\.$"):
-        tiny_study.train("cnn", processes=2, min_documents=99)
+        tiny_study.train("cnn", device="cpu", processes=2, min_documents=99)

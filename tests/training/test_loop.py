@@ -7,7 +7,7 @@ import nbhelpers as nb
 from nbhelpers.models.neural.network import Network
 from nbhelpers.training import loop
 from nbhelpers.training.batches import Examples
-from nbhelpers.training.machine import make_accelerator
+from nbhelpers.training.machine import join
 
 SITE = ["lung", None, "colon", "skin", "lung", None]
 CODES = [["Q1", "Q3"], ["Q2"], None, [], ["Q1", "Q2", "Q5"], None]
@@ -37,8 +37,8 @@ def test_any_budget_gives_the_gradient_of_one_big_batch(build_network, model, bu
     loop._optimizer(network, settings)
     if network.encoder:
         assert network.encoder.is_activation_checkpointing == network.body.stock == checkpointing
-    examples, accelerator = Examples(documents, tasks, [SITE, CODES]), make_accelerator(settings)
-    loss = loop.accumulate_gradient(accelerator, network.train(), reader, examples, [*range(6)], settings)
+    examples, scaler = Examples(documents, tasks, [SITE, CODES]), torch.GradScaler("cpu", enabled=False)
+    loss = loop.accumulate_gradient(network.train(), reader, examples, [*range(6)], settings, scaler)
     torch.testing.assert_close(loss, wanted / 4)
     torch.testing.assert_close(gradient(network), gradient(whole), atol=1e-5, rtol=1e-4)
 
@@ -68,9 +68,24 @@ def test_training_learns_a_word_that_gives_the_label(tiny_study, model):
     assert run.val_score == run.history["val_score"].max() == 1
 
 
-def test_the_linear_schedule_warms_up_then_falls():
-    factors = [loop._schedule("linear", step, 100) for step in (0, 5, 53, 99)]
-    assert factors == pytest.approx([1 / 6, 1, 1 / 2, 1 / 94])
+@pytest.mark.parametrize("done", [0, 5])
+def test_the_linear_schedule_warms_up_then_falls_from_wherever_it_resumes(done):
+    adam, rates = torch.optim.Adam([torch.zeros(1, requires_grad=True)], lr=2), {}
+    schedule = loop.make_schedule("linear", adam, 100, done)
+    for step in range(done, 100):
+        rates[step] = adam.param_groups[0]["lr"] / 2
+        loop.take_step(schedule, torch.GradScaler("cpu", enabled=False), 0)
+    assert [rates[step] for step in (5, 62, 99)] == pytest.approx([1, 38 / 95, 1 / 95])
+    assert done or rates[0] == pytest.approx(1 / 6)
+
+
+def test_float16_as_on_an_older_gpu_learns_too(tiny_study, monkeypatch):
+    options = {"epochs": 6, "dropout": 0, "max_gradient_norm": 1, "batch_size": 2, "learning_rate": 0.01}
+    exact = tiny_study.train("cnn", precision="float32", **options).history["loss"]
+    for module in ("loop", "machine"):
+        monkeypatch.setattr(f"nbhelpers.training.{module}.half_precision", lambda *_: torch.float16)
+    half = tiny_study.train("cnn", patience=6, **options).history["loss"]
+    assert half.iloc[-1] < 0.7 * half.iloc[0] and half.iloc[0] != exact.iloc[0]
 
 
 def test_divergence_names_the_learning_rate(tiny_study):
@@ -103,11 +118,12 @@ def test_only_a_lack_of_memory_is_blamed_on_memory(tiny_study, monkeypatch):
 
 def test_more_processes_than_gpus_are_refused(build_network, monkeypatch):
     settings = build_network("cnn")[2]
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     with pytest.raises(nb.InputError, match="processes to 1"):
-        make_accelerator(settings)
+        join(settings)
 
 
 def test_thousands_of_steps_log_a_few_lines(tiny_study, monkeypatch, capsys):

@@ -8,6 +8,9 @@ from pathlib import Path
 import pooch
 
 from nbhelpers.errors import InputError
+from nbhelpers.storage import staged
+
+USER_AGENT = "nbhelpers (a study of clinical document classification)"  # Zenodo may refuse a library's own
 
 
 def fetch(path: Path, *, url: str, sha256: str | None) -> Path:
@@ -18,7 +21,9 @@ def fetch(path: Path, *, url: str, sha256: str | None) -> Path:
     if path.is_file():
         return path
     try:
-        pooch.retrieve(url, known_hash=sha256, fname=path.name, path=path.parent)
+        with staged(path) as draft:  # pooch alone would leave the file private, whatever the umask
+            downloader = pooch.HTTPDownloader(headers={"User-Agent": USER_AGENT})
+            pooch.retrieve(url, known_hash=sha256, fname=draft.name, path=draft.parent, downloader=downloader)
     except (OSError, ValueError) as error:  # network errors are OSErrors; a wrong hash is a ValueError
         raise InputError(
             f"{path.name} is not in {path.parent} and could not be downloaded. "

@@ -2,29 +2,31 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.models.neural import cpu, packed
-from nbhelpers.models.neural.readers import WindowBatch, real_places
+from nbhelpers.models.neural import packed
+from nbhelpers.models.neural.body import Body
+from nbhelpers.models.neural.dropout import Dropout
+from nbhelpers.models.neural.readers import WindowBatch
+from nbhelpers.models.neural.stock import stock_forward
+from nbhelpers.settings import NeuralSettings
 
 
-class BertBody(nn.Module):
+class BertBody(Body):
     """With `pooled`, a state for each window: [CLS] through dense and tanh. Otherwise one for each piece."""
 
-    pooled_methods = ()
+    gain = 1.0
 
-    def __init__(self, encoder: Any, *, pooled: bool, dropout: float) -> None:
+    def __init__(self, settings: NeuralSettings, encoder: Any, *, pooled: bool) -> None:
         super().__init__()
-        self.width: int = encoder.config.hidden_size
-        self.depth: int = encoder.config.num_hidden_layers
+        self.width, self.depth = encoder.config.hidden_size, encoder.config.num_hidden_layers
         pretrained = getattr(getattr(encoder, "pooler", None), "dense", None)
         if hasattr(encoder, "pooler"):
             encoder.pooler = None  # left in and unused, it would stall training on several processes
         self.encoder = encoder
         self.pooler = (pretrained or nn.Linear(self.width, self.width)) if pooled else None
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = Dropout(settings.dropout)
         self.stock = not packed.supports(encoder)
 
     def forward(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:
@@ -33,17 +35,8 @@ class BertBody(nn.Module):
 
     def encode(self, batch: WindowBatch) -> Tensor:
         """-> the last layer, at each [CLS] (windows, d) if pooled, else everywhere (pieces, d)."""
-        if batch.ids.is_cpu and not self.stock:
-            return packed.packed_forward(self.encoder, batch.ids, batch.lengths, first_only=bool(self.pooler))
-        real, places = real_places(batch.lengths, batch.lengths[0], batch.ids.device)
-        ids = batch.ids.new_full((real.numel(),), self.encoder.config.pad_token_id or 0)
-        ids = ids.index_copy(0, places, batch.ids).view(real.shape)
-        mask = None if batch.lengths[-1] == batch.lengths[0] else real
-        if mask is not None and packed.supports(self.encoder):
-            # transformers would wait for the GPU to see whether a 2-D mask hides anything.
-            mask = (~real * torch.finfo(torch.float32).min)[:, None, None]
-        states = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-        return states[:, 0] if self.pooler else states.flatten(0, 1).index_select(0, places)
+        forward = packed.packed_forward if batch.ids.is_cpu and not self.stock else stock_forward
+        return forward(self.encoder, batch.ids, batch.lengths, first_only=bool(self.pooler))
 
     def regroup(self, rows: Tensor, batch: WindowBatch) -> tuple[Tensor, Tensor]:
         index = batch.window_index if self.pooler else batch.piece_index

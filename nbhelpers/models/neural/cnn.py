@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.models.neural import cpu
-from nbhelpers.models.neural.embedding import Embedding
+from nbhelpers.models.neural.body import Body
+from nbhelpers.models.neural.dropout import Dropout
+from nbhelpers.models.neural.embedding import make_embedding
 from nbhelpers.models.neural.readers import WindowBatch, WordBatch
+from nbhelpers.settings import CnnSettings
 
 WIDTHS = (3, 4, 5)
 
@@ -39,14 +41,14 @@ class NgramFilters(nn.Module):
             # Padding repeats the first n-gram, which changes no maximum and needs no mask.
             grams = grams.where(index[..., None] > 0, grams[:, :1])
             responses = _add_up(terms, grams)[:, None].permute(0, 3, 1, 2)
-            # Pooling finds the place several times faster than `max` does.
+            # Pooling finds the place faster than `max` does.
             winners = F.adaptive_max_pool2d(responses, (1, 1), return_indices=True)[1].flatten(1)
         rows = grams.mT.gather(2, winners[:, None].expand(-1, self.n, -1))
         return terms.gather(0, rows.flatten(0, 1)).view(rows.shape).sum(1) + self.bias, winners
 
     def _terms(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> terms (rows * n, filters), and the n of them that make each n-gram (documents, words, n)."""
-        terms = cpu.linear(table, self.weight.flatten(0, 1)).view(len(table) * self.n, -1)
+        terms = F.linear(table, self.weight.flatten(0, 1)).view(len(table) * self.n, -1)
         grams = F.pad(index, ((self.n - 1) // 2, self.n // 2)).unfold(1, self.n, 1)
         return terms, grams * self.n + torch.arange(self.n, device=index.device)
 
@@ -55,16 +57,18 @@ def _add_up(terms: Tensor, grams: Tensor) -> Tensor:
     return F.embedding_bag(grams.flatten(0, 1), terms, mode="sum").unflatten(0, grams.shape[:2])
 
 
-class CnnBody(nn.Module):
+class CnnBody(Body):
     """With `pooled`, one state a document: the maximum over its words. Otherwise one for each word."""
 
-    pooled_methods, depth = ("ngrams",), 0
+    pooled_methods = ("ngrams",)
 
-    def __init__(self, embedding: Embedding, *, filters: int, pooled: bool, dropout: float) -> None:
+    def __init__(self, settings: CnnSettings, start: Any, *, pooled: bool) -> None:
         super().__init__()
-        self.embedding, self.pooled, self.width = embedding, pooled, len(WIDTHS) * filters
-        self.ngrams: Any = nn.ModuleList(NgramFilters(embedding.width, filters, n) for n in WIDTHS)
-        self.dropout = cpu.Dropout(dropout)
+        self.embedding, self.pooled = make_embedding(settings, start), pooled
+        self.ngrams: Any = nn.ModuleList(
+            NgramFilters(self.embedding.width, settings.filters, n) for n in WIDTHS
+        )
+        self.width, self.dropout = len(WIDTHS) * settings.filters, Dropout(settings.dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index = self.embedding(batch)

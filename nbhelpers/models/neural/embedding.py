@@ -3,12 +3,15 @@
 Each source gives a table (rows, m), whose row 0 is zero, and an index (documents, words) into it.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.readers import WindowBatch, WordBatch
+from nbhelpers.settings import WordSettings
 
 
 class WordVectors(nn.Module):
@@ -36,4 +39,7 @@ class FrozenPieces(nn.Module):
         return F.pad(self.body.encode(batch), (0, 0, 1, 0)), batch.piece_index
 
 
-Embedding = WordVectors | FrozenPieces
+def make_embedding(settings: WordSettings, start: Any) -> WordVectors | FrozenPieces:
+    if settings.reads_pieces:
+        return FrozenPieces(BertBody(settings, start, pooled=False))
+    return WordVectors(start)

@@ -2,38 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
 from nbhelpers.errors import InputError
 from nbhelpers.models import hub
+from nbhelpers.storage import read_json
 
 _DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+_WEIGHT_READERS: dict[str, Any] = {
+    "model*.safetensors": partial(safe_open, framework="pt"),
+    "pytorch_model*.bin": partial(torch.load, map_location="meta", weights_only=True),
+    "*.index.json": read_json,
+}
 
 
 def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
     folder = hub.locate(encoder)
-    config = AutoConfig.for_model(**hub.read_config(folder))
+    config = hub.transformers_config(folder)
     for names, rate in [(_DROPOUTS, dropout), (_ATTENTION_DROPOUTS, attention_dropout)]:
         config.update({name: rate for name in names if hasattr(config, name)})
-    try:
-        with _quiet():
-            model, report = AutoModel.from_pretrained(
-                folder,
-                config=config,
-                dtype=torch.float32,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
-            )
-    except Exception as error:  # each weights format fails with a type of its own
-        raise InputError(
-            f"The weights of encoder {encoder!r} cannot be read ({error}). Copy it again."
-        ) from None
+    if config.model_type == "longformer":
+        # Kept in the config, so that a model trained without global attention keeps its answers.
+        config.first_is_global = True
+    with _quiet(), hub.reading(encoder, _WEIGHT_READERS):
+        model, report = AutoModel.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
+        )
     # Masked-language checkpoints have no pooler, and it is then rightly new.
     lacking = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
     lacking += [key for key, *_ in report["mismatched_keys"]]

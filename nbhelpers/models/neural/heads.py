@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.errors import InputError
-from nbhelpers.models.neural import cpu
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -176,5 +175,5 @@ def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor
     if type(heads[0]) is not LabelAttention:
         return [head(states, mask) for head in heads]
     weights, biases = zip(*(head.projection() for head in heads), strict=True)
-    parts = cpu.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
+    parts = F.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
     return [head.read(part, mask) for head, part in zip(heads, parts, strict=True)]

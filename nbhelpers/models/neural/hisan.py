@@ -1,15 +1,18 @@
 """The hierarchical self-attention network of Gao et al. (2019): words into lines, lines into a document."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.models.neural import cpu
-from nbhelpers.models.neural.embedding import Embedding
+from nbhelpers.models.neural.body import Body
+from nbhelpers.models.neural.dropout import Dropout
+from nbhelpers.models.neural.embedding import make_embedding
 from nbhelpers.models.neural.heads import dense, masked_softmax
 from nbhelpers.models.neural.readers import WindowBatch, WordBatch, real_places
+from nbhelpers.settings import HisanSettings
 
 
 class HisanLevel(nn.Module):
@@ -20,44 +23,42 @@ class HisanLevel(nn.Module):
         self.heads, self.h = heads, size // heads
         self.query, self.key, self.value = dense(m, size), dense(m, size), dense(m, size)
         self.target = nn.Parameter(torch.rand(heads, self.h)) if pooled else None
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> a vector a group (groups, size), and each member's importance g (groups, n)."""
         assert self.target is not None
         A, V = self.self_attention(table, index)
-        # Z = A V is never built: Z t = A (V t), and a' Z = (a' A) V.
-        scores = (A * (V * self.target[:, None]).sum(-1)[:, :, None]).sum(-1) / self.h**0.5
-        a = self.dropout(masked_softmax(scores, index[:, None] > 0))
-        g = (a[..., None] * A).sum(2)
-        return (g[..., None] * V).sum(2).flatten(1), g.mean(1)
+        Z = A @ V
+        scores = (Z * self.target[:, None]).sum(-1) / self.h**0.5
+        a = self.dropout(masked_softmax(scores, index[:, None] > 0))[..., None]
+        return (a * Z).sum(2).flatten(1), (a * A).sum(2).mean(1)
 
     def self_attention(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
         projections = (self.query, self.key, self.value)
         if self.training and self.dropout.p:
-            X = self.dropout(F.embedding(index.flatten(), table))
-            # In place, ELU takes its gradient from its result and needs no second exponential.
-            projected = [F.elu_(p(X)).unflatten(0, index.shape) for p in projections]
+            X = self.dropout(F.embedding(index, table))
+            projected = [F.elu(p(X)) for p in projections]
         else:  # without dropout a word projects alike wherever it stands, so once is enough
-            projected = [F.embedding(index, F.elu(cpu.linear(table, p.weight, p.bias))) for p in projections]
+            projected = [F.embedding(index, F.elu(p(table))) for p in projections]
         Q, K, V = (each.unflatten(-1, (self.heads, self.h)).transpose(1, 2) for each in projected)
         return self.dropout(masked_softmax(Q @ K.mT / self.h**0.5, index[:, None, None] > 0)), V
 
 
-class HisanBody(nn.Module):
+class HisanBody(Body):
     """With `pooled`, one state a document. Otherwise one for each line."""
 
-    pooled_methods, depth = ("hierarchy",), 0
+    pooled_methods = ("hierarchy",)
 
-    def __init__(
-        self, embedding: Embedding, *, size: int, heads: int, line_words: int, pooled: bool, dropout: float
-    ) -> None:
+    def __init__(self, settings: HisanSettings, start: Any, *, pooled: bool) -> None:
         super().__init__()
-        self.embedding, self.line_words, self.pooled, self.width = embedding, line_words, pooled, size
-        self.word_level = HisanLevel(embedding.width, size, heads, dropout=dropout)
+        size, heads, dropout = settings.attention_size, settings.attention_heads, settings.dropout
+        self.embedding = make_embedding(settings, start)
+        self.line_words, self.pooled, self.width = settings.line_words, pooled, size
+        self.word_level = HisanLevel(self.embedding.width, size, heads, dropout=dropout)
         self.line_level = HisanLevel(size, size, heads, dropout=dropout, pooled=pooled)
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         if not pooled:
             # Even attention would give every line the same state, and label attention nothing to choose
             # between. With equal and long queries and keys, each line starts by attending to itself.

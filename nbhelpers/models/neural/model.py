@@ -11,10 +11,15 @@ from safetensors.torch import load_model, save_model
 
 from nbhelpers.errors import InputError
 from nbhelpers.models.neural.attribution import attribute, tokens_of
-from nbhelpers.models.neural.bert import BertBody
-from nbhelpers.models.neural.network import Network, make_reader, memory_advice, run_network, token_budget
+from nbhelpers.models.neural.network import (
+    Network,
+    choose_device,
+    make_reader,
+    memory_advice,
+    run_network,
+    token_budget,
+)
 from nbhelpers.models.neural.readers import Reader, WordReader
-from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED, Weighing, in_original
 from nbhelpers.models.view import Reading, View
@@ -32,9 +37,8 @@ class NeuralModel:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        body: Any = self.networks[0].body
         head: Any = self.networks[0].heads[0]
-        own = body.pooled_methods if head.pooled else (head.method,)
+        own = self.networks[0].body.pooled_methods if head.pooled else (head.method,)
         return (*own, *LAYERED, "gradient") if self.layers else own
 
     @property
@@ -46,7 +50,8 @@ class NeuralModel:
         return {task.name: task.probabilities(logits[task.name]) for task in tasks}
 
     def weigh(self, text: Reading, task: Task, label: int | None, method: str, layer: int | None) -> Weighing:
-        network = next(each for each in self.networks if task.name in each.tasks).to(self._device())
+        network = next(each for each in self.networks if task.name in each.tasks)
+        network.to(choose_device(self.settings))
         ids = self.reader.tokenize([text.shown])[0]
         logits, weights = attribute(network, self.reader, ids, task, label, method, layer)
         tokens = in_original(tokens_of(self.reader, text.shown, ids, weights), text)
@@ -54,16 +59,11 @@ class NeuralModel:
             task.probabilities(logits[None])[0], int(logits.argmax()) if label is None else label, tokens
         )
 
-    def _device(self) -> torch.device:
-        # Not accelerate's device, which stays whatever the last training in this process asked for.
-        gpu = torch.accelerator.current_accelerator(check_available=True)
-        return gpu if gpu and self.settings.device == "auto" else torch.device("cpu")
-
     def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         return self.logits_of_ids(self.reader.tokenize(texts))
 
     def logits_of_ids(self, documents: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        device = self._device()
+        device = choose_device(self.settings)
         # Half precision is for GPUs that have bfloat16; float16 can overflow, and prediction is cheap.
         half = (
             self.settings.precision == "auto"
@@ -85,9 +85,7 @@ class NeuralModel:
         layout: dict[str, Any] = {"networks": [network.tasks for network in self.networks]}
         if isinstance(self.reader, WordReader):
             write_json(folder / "vocabulary.json", self.reader.vocabulary)
-            body = self.networks[0].body
-            assert not isinstance(body, BertBody)
-            layout["vector_size"] = body.embedding.width
+            layout["vector_size"] = self.networks[0].body.embedding.width
         else:
             from nbhelpers.models.neural.encoder import encoder_config
 
@@ -100,15 +98,13 @@ class NeuralModel:
     def load(
         cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
     ) -> Self:
-        settings, pieces = cast(NeuralSettings, view.settings), view.pieces
-        layout = read_json(folder / "networks.json")
-        source = pieces if "encoder" in layout else read_json(folder / "vocabulary.json")
-        assert source is not None
+        settings, layout = cast(NeuralSettings, view.settings), read_json(folder / "networks.json")
+        source: Any = view.pieces if settings.reads_pieces else read_json(folder / "vocabulary.json")
         networks = []
         # Blank weights are drawn at random; leave the caller's seed be.
         with torch.random.fork_rng(devices=[]):
             for number, names in enumerate(layout["networks"]):
-                if isinstance(source, Pieces):
+                if settings.reads_pieces:
                     from nbhelpers.models.neural.encoder import blank_encoder
 
                     start = blank_encoder(layout["encoder"])

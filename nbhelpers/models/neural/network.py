@@ -11,16 +11,15 @@ from torch import Tensor, nn
 
 from nbhelpers.errors import InputError
 from nbhelpers.models.catalogue import recipe
-from nbhelpers.models.neural import cpu
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.cnn import CnnBody
-from nbhelpers.models.neural.embedding import FrozenPieces, WordVectors
 from nbhelpers.models.neural.heads import head_class, run_heads
 from nbhelpers.models.neural.hisan import HisanBody
 from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader, to_device
-from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
-from nbhelpers.settings import BertSettings, CnnSettings, HisanSettings, NeuralSettings, WordSettings
+from nbhelpers.settings import NeuralSettings
+
+BODIES = {"bert": BertBody, "cnn": CnnBody, "hisan": HisanBody}
 
 
 class Network(nn.Module):
@@ -28,14 +27,12 @@ class Network(nn.Module):
 
     def __init__(self, model: str, settings: NeuralSettings, tasks: Sequence[Task], start: Any) -> None:
         super().__init__()
-        cpu.keep_freed_memory()
         head = head_class(recipe(model).head)
         self.tasks = [task.name for task in tasks]
-        self.body = _make_body(settings, start, pooled=head.pooled)
-        # BERT's states leave a layer norm; a fresh CNN's or HiSAN's are several times smaller.
-        gain = 1.0 if isinstance(settings, BertSettings) else 4.0
+        self.body = BODIES[recipe(model).family](settings, start, pooled=head.pooled)
         self.heads = nn.ModuleList(
-            head.build(self.body.width, len(task.labels), settings.label_width, gain) for task in tasks
+            head.build(self.body.width, len(task.labels), settings.label_width, self.body.gain)
+            for task in tasks
         )
 
     def forward(self, batch: Any) -> list[Tensor]:
@@ -62,34 +59,20 @@ class Network(nn.Module):
         return next((module.encoder for module in self.modules() if isinstance(module, BertBody)), None)
 
 
-def _make_body(settings: NeuralSettings, start: Any, pooled: bool) -> BertBody | CnnBody | HisanBody:
-    if isinstance(settings, BertSettings):
-        return BertBody(start, pooled=pooled, dropout=settings.dropout)
-    embedding = (
-        WordVectors(start)
-        if isinstance(start, Tensor)
-        else FrozenPieces(BertBody(start, pooled=False, dropout=0))
-    )
-    if isinstance(settings, CnnSettings):
-        return CnnBody(embedding, filters=settings.filters, pooled=pooled, dropout=settings.dropout)
-    assert isinstance(settings, HisanSettings)
-    size, heads, line = settings.attention_size, settings.attention_heads, settings.line_words
-    return HisanBody(
-        embedding, size=size, heads=heads, line_words=line, pooled=pooled, dropout=settings.dropout
-    )
-
-
-def make_reader(model: str, settings: NeuralSettings, source: Pieces | list[str]) -> Reader:
-    """A reader of an encoder's pieces, or of a vocabulary's words."""
-    if isinstance(settings, BertSettings):
-        assert isinstance(source, Pieces)
+def make_reader(model: str, settings: Any, source: Any) -> Reader:
+    """`source` is an encoder's `Pieces` or a vocabulary, as `settings.reads_pieces` says."""
+    if not settings.reads_pieces:
+        return WordReader(source, cleaning=settings.cleaning, max_words=settings.max_words)
+    if recipe(model).family == "bert":
         window, overlap, limit = settings.window, settings.overlap, settings.max_windows
-        return PieceReader(source, keep=recipe(model).keep, window=window, overlap=overlap, limit=limit)
-    assert isinstance(settings, WordSettings)
-    if isinstance(source, Pieces):
-        limit = math.ceil(settings.max_words / min(510, source.limit))
-        return PieceReader(source, keep="all", window=None, overlap=0, limit=limit)
-    return WordReader(source, cleaning=settings.cleaning, max_words=settings.max_words)
+    else:
+        window, overlap, limit = None, 0, math.ceil(settings.max_words / min(510, source.limit))
+    return PieceReader(source, keep=recipe(model).keep, window=window, overlap=overlap, limit=limit)
+
+
+def choose_device(settings: NeuralSettings) -> torch.device:
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    return gpu if gpu and settings.device == "auto" else torch.device("cpu")
 
 
 def token_budget(settings: NeuralSettings, device: torch.device) -> int:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.models.neural import cpu
+from nbhelpers.models.neural.dropout import dropout
 
 Shapes = list[tuple[int, int]]  # (windows, length) for each stretch of equally long windows
 
@@ -29,65 +29,40 @@ def packed_forward(bert: Any, ids: Tensor, lengths: list[int], *, first_only: bo
     x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
     x = _drop(tables.dropout, tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))
     for layer in bert.encoder.layer:
-        if first_only and layer is bert.encoder.layer[-1]:
-            first = x[positions == 0]
-            context, x = _attend_from_first(layer.attention.self, first, x, shapes), first
-        else:
-            context = _attend(layer.attention.self, x, shapes)
-        x = _add_and_norm(layer.attention.output, context, x)
-        inner = layer.intermediate.intermediate_act_fn(_apply(layer.intermediate.dense, x))
-        x = _add_and_norm(layer.output, inner, x)
+        only_first = first_only and layer is bert.encoder.layer[-1]
+        asking = x[positions == 0] if only_first else x
+        rows = [(windows, 1) for windows, _ in shapes] if only_first else shapes
+        context = _attend(layer.attention.self, asking, rows, x, shapes)
+        x = _add_and_norm(layer.attention.output, context, asking)
+        x = _add_and_norm(layer.output, layer.intermediate(x), x)
     return x
 
 
-def _apply(layer: nn.Linear, x: Tensor) -> Tensor:
-    return cpu.linear(x, layer.weight, layer.bias)
-
-
 def _drop(layer: nn.Dropout, x: Tensor) -> Tensor:
-    return cpu.dropout(x, layer.p * layer.training)
+    return dropout(x, layer.p * layer.training)
 
 
 def _add_and_norm(block: Any, update: Tensor, x: Tensor) -> Tensor:
-    return block.LayerNorm(_drop(block.dropout, _apply(block.dense, update)) + x)
+    return block.LayerNorm(_drop(block.dropout, block.dense(update)) + x)
 
 
-def _stretches(x: Tensor, shapes: Shapes) -> list[Tensor]:
-    parts = x.split([windows * length for windows, length in shapes])
-    return [part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True)]
+def _attend(attention: Any, asking: Tensor, rows: Shapes, x: Tensor, shapes: Shapes) -> Tensor:
+    """Each row of `asking` attends to its own window of `x`."""
 
+    def stretches(projected: Tensor, shapes: Shapes) -> list[Tensor]:
+        """-> (windows, heads, length, head size) for each."""
+        heads = projected.unflatten(1, (attention.num_attention_heads, -1))
+        parts = heads.split([windows * length for windows, length in shapes])
+        return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
 
-def _attend(attention: Any, x: Tensor, shapes: Shapes) -> Tensor:
-    layers = [attention.query, attention.key, attention.value]
-    qkv = cpu.linear(
-        x, torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers])
-    )
+    queries = stretches(attention.query(asking), rows)
+    keys, values = stretches(attention.key(x), shapes), stretches(attention.value(x), shapes)
     contexts = []
-    for stretch in _stretches(qkv.unflatten(1, (3, attention.num_attention_heads, -1)), shapes):
-        q, k, v = (each.transpose(1, 2) for each in stretch.unbind(2))
+    for q, k, v in zip(queries, keys, values, strict=True):
         # The fused kernel is the faster only in float32 and without dropout.
-        if qkv.dtype == torch.float32 and not (attention.training and attention.dropout.p):
+        if q.dtype == torch.float32 and not (attention.training and attention.dropout.p):
             z = F.scaled_dot_product_attention(q, k, v)
         else:
             z = _drop(attention.dropout, ((q / q.shape[-1] ** 0.5) @ k.mT).softmax(-1)) @ v
         contexts.append(z.transpose(1, 2).reshape(-1, x.shape[1]))
     return torch.cat(contexts)
-
-
-def _attend_from_first(attention: Any, first: Tensor, x: Tensor, shapes: Shapes) -> Tensor:
-    """With one query a window, W^k folds into the query and W^v comes after the weighted sum."""
-    split = (attention.num_attention_heads, attention.attention_head_size)
-    with torch.autocast("cpu", enabled=False):  # so little work that casting x would cost more
-        query = attention.query(first).unflatten(1, split) / split[1] ** 0.5
-        folded = torch.einsum("whs,hsd->whd", query, attention.key.weight.unflatten(0, split))
-        shift = (query * attention.key.bias.view(split)).sum(-1, keepdim=True)
-        counts = [windows for windows, _ in shapes]
-        sums, totals = [], []
-        for q, b, states in zip(
-            folded.split(counts), shift.split(counts), _stretches(x, shapes), strict=True
-        ):
-            weights = _drop(attention.dropout, (q @ states.mT + b).softmax(-1))
-            sums.append(weights @ states)
-            totals.append(weights.sum(-1, keepdim=True))  # not 1 under dropout
-        context = torch.einsum("whd,hsd->whs", torch.cat(sums), attention.value.weight.unflatten(0, split))
-    return (context + torch.cat(totals) * attention.value.bias.view(split)).flatten(1)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from accelerate.utils import send_to_device
 from torch import Tensor
 
 from nbhelpers.errors import InputError
@@ -44,7 +43,12 @@ class WordBatch(NamedTuple):
 
 def to_device(value: Any, device: torch.device) -> Any:
     """Only CUDA is not waited for: it copies the source at once, while MPS may read it after it is freed."""
-    return send_to_device(value, device, non_blocking=device.type == "cuda")
+    if isinstance(value, Tensor):
+        return value.to(device, non_blocking=device.type == "cuda")
+    if not isinstance(value, list | tuple):
+        return value
+    moved = [to_device(each, device) for each in value]
+    return type(value)(*moved) if isinstance(value, WindowBatch | WordBatch) else moved
 
 
 def real_places(sizes: Sequence[int], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -64,7 +68,7 @@ class PieceReader:
             )
         self.pieces, self.keep, self.overlap, self.limit = pieces, keep, overlap, limit
         self.size = min(510, pieces.limit) if window is None else window or pieces.limit
-        self.unknown = pieces.unknown
+        self.unknown, self.wrappers = pieces.unknown, (pieces.opening, pieces.closing)
 
     def fingerprint(self) -> str:
         return self.pieces.fingerprint()
@@ -74,6 +78,9 @@ class PieceReader:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         return self.pieces.spans(text)
+
+    def name(self, number: int) -> str:
+        return str(self.pieces.tokenizer.id_to_token(number))
 
     def windows(self, length: int) -> list[np.ndarray]:
         return windows(length, keep=self.keep, size=self.size, overlap=self.overlap, limit=self.limit)
@@ -106,6 +113,7 @@ class WordReader:
     """Id 0 is padding, 1 is `unknown_word`, and the vocabulary follows."""
 
     unknown = 1
+    wrappers: tuple[int, ...] = ()
 
     def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int) -> None:
         self.vocabulary, self.cleaning, self.max_words = vocabulary, cleaning, max_words
@@ -122,6 +130,9 @@ class WordReader:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         return word_spans(text, self.cleaning)
+
+    def name(self, number: int) -> str:
+        return self.vocabulary[number - 2] if number > self.unknown else "unknown_word"
 
     def windows(self, length: int) -> list[np.ndarray]:
         return [np.arange(min(length, self.max_words))]

@@ -137,7 +137,7 @@ def test_other_families_train_and_score_alike_alone_or_padded(write_other, tiny_
 
 def test_roberta_keeps_its_own_special_ids_and_loses_two_positions(write_other):
     pieces = Pieces.of(str(write_other(roberta)))
-    assert (pieces.opening, pieces.padding, pieces.closing, pieces.limit) == (0, 1, 2, 510)
+    assert (pieces.opening, pieces.unknown, pieces.closing, pieces.limit) == (0, 3, 2, 510)
     assert not pieces.lowercase
     assert pieces.split("a</s>") == list("a</s>")
 
@@ -165,7 +165,28 @@ def test_an_incomplete_folder_is_refused(encoder_copy, tiny_study, name, damage)
     (encoder_copy / name).unlink()
     if damage != "missing":
         (encoder_copy / name).write_bytes(contents[: len(contents) // 2] if damage == "cut short" else b"")
-    assert "again" in refusal(tiny_study, encoder_copy)
+    assert name in (message := refusal(tiny_study, encoder_copy)) and "again" in message
+
+
+def test_a_vocabulary_well_short_of_its_table_is_read(tmp_path, write_bert, vocabulary, tiny_study):
+    write_bert(tmp_path / "spare", vocabulary=[*vocabulary, *map(str, range(1000, 1300))])
+    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+    assert tiny_study.train("bert-first", encoder=tmp_path / "spare").encoder == "spare"
+    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary[:200]) + "\n")
+    with pytest.raises(nb.InputError, match="another model"):
+        Pieces.of(str(tmp_path / "spare"))
+
+
+@pytest.mark.parametrize("error", [ImportError, RuntimeError, AttributeError, ValueError])
+@pytest.mark.parametrize(("kind", "load"), [("AutoModel", load_encoder), ("AutoTokenizer", Pieces.of)])
+def test_a_fault_of_the_library_is_not_blamed_on_a_file(monkeypatch, tiny_encoder, kind, load, error):
+    def fail(*_, **__):
+        raise error("half imported")
+
+    monkeypatch.setattr(getattr(transformers, kind), "from_pretrained", fail)
+    with pytest.raises(error, match=r"(?s)half imported.*restart the kernel") as raised:
+        load(tiny_encoder)
+    assert "again" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -201,6 +222,24 @@ def test_a_vocabulary_of_another_language_is_refused(tmp_path, write_bert, vocab
 def test_a_wrong_path_or_window_is_named(tiny_study, tiny_encoder, tmp_path):
     assert "is not a folder" in refusal(tiny_study, tmp_path / "nowhere")
     assert "reads 510 pieces" in refusal(tiny_study, tiny_encoder, window=511)
+
+
+def test_a_relative_path_that_is_missing_is_never_asked_of_the_hub(encoder_copy, make_study, monkeypatch):
+    monkeypatch.setattr(hub, "_fetch", lambda name: pytest.fail(f"{name} went to the hub"))
+    monkeypatch.chdir(encoder_copy.parents[1])
+    study = make_study("study", encoder="encoder/tiny")
+    assert "is not a folder" in refusal(study, "encoder/tiyn")
+    assert make_study("study", encoder="encoder/tiny").encoder == study.encoder
+    monkeypatch.chdir(study.path)
+    for encoder in (None, "./elsewhere/tiny", Path("elsewhere/tiny"), Path("tiny"), "a/b/c"):
+        assert "is not a folder" in refusal(study, encoder)
+
+
+def test_format_1_reopens_with_its_relative_encoder(encoder_copy, make_study, monkeypatch, edit_json):
+    monkeypatch.chdir(encoder_copy.parents[1])
+    path = make_study("study", encoder="encoder/tiny").path
+    edit_json(path / "study.json", lambda record: record["choices"].update(encoder="encoder/tiny"))
+    assert make_study("study", encoder="encoder/tiny").path == path
 
 
 class TransportError(Exception):
