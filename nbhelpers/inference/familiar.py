@@ -1,7 +1,7 @@
 """What the training reports looked like, to notice a report on which no confidence can be trusted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Self
@@ -10,14 +10,19 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
-from nbhelpers.models.view import COMMON_DOCUMENTS, View, word_hash
+from nbhelpers.models.view import View, word_hash
 from nbhelpers.models.words import words
 
 UNFAMILIAR, UNSEEN = "unfamiliar text", "combination unseen in training"
+Classes = Mapping[int, sparse.csr_array]  # each single-label task's truth as 0/1, (reports, labels)
+Answers = Mapping[int, np.ndarray]  # each task's predicted label numbers
+
 FILE = "familiar.safetensors"
 
-FLAGGED = 0.04  # the share of ordinary reports that the limit on strange words may cost
-LEAST_LIMIT = 0.1  # where reports are all alike, a stray word or two is still no reason for doubt
+# For the two measures of `_oddness`: the share of ordinary reports that each may flag, and how far above the
+# median its limit must lie, so that reports which are all alike are not flagged for nothing.
+FLAGGED, MARGINS = (0.005, 0.04), (0.15, 0.1)
+SMOOTHING = 0.1  # of a report, added to each word's count in each class
 SURPRISE = 0.05  # a label rules out others only if its next report is less likely than this to bring one
 
 
@@ -26,44 +31,49 @@ class Familiar:
     """Tasks go by their number in the model.
 
     shortest: the fewest words that a report may have.
-    task: the single-label task whose classes differ most in their words; -1 makes all reports one class.
-    seen: (classes, the view's common words). Rarer words, which may be names, leave no trace here.
-    limit: the share of a report's words that may be new to its predicted class.
+    task: the single-label task whose classes differ most in their words; -1 if there is none.
+    affinity: (its classes, the view's common words): the log of how much commoner a word is in a class than
+        overall. Rarer words, which may be names, leave no trace here.
+    limits: for the two measures of `_oddness`.
     unseen: for two tasks, which pairs of their labels training rules out.
     """
 
     shortest: float
     task: int = -1
-    seen: np.ndarray | None = None
-    limit: float = 1.0
+    affinity: np.ndarray | None = None
+    limits: tuple[float, ...] = ()
     unseen: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, cleaned: Sequence[str], view: View, classes: Mapping[int, sparse.csr_array]) -> Self:
-        """`classes` holds each single-label task's truth as 0/1, (reports, labels)."""
-        lengths, distinct, present = _measured(cleaned, view)
-        everything = sparse.csr_array(np.ones((len(cleaned), 1), np.float32))
-        task = max(classes, key=lambda number: _distinctness(classes[number], present), default=-1)
-        y = classes.get(task, everything)
-        counts = (y.T @ present).toarray()
-        rows, own = y.nonzero()
-        # Each report is measured as a new one would be: as if it had not been among those counted.
-        known = (counts > 1) & (present.sum(axis=0) > COMMON_DOCUMENTS)
-        strange = _strange(present[rows], distinct[rows], known, own)
-        limit = max(float(np.quantile(strange, 1 - FLAGGED)), LEAST_LIMIT)
-        unseen = {(a, b): _ruled_out(classes[a], classes[b]) for a, b in combinations(classes, 2)}
+    def fit(
+        cls, view: View, train: Sequence[str], classes: Classes, val: Sequence[str], answers: Answers
+    ) -> Self:
+        """From train's cleaned texts and truth, with limits from val's texts and the answers to them."""
+        lengths, _, present = _measured(train, view)
+        counts = {number: (y.T @ present).toarray() for number, y in classes.items()}
+        task = max(counts, key=lambda number: _distinctness(counts[number]), default=-1)
+        smoothed = counts.get(task, np.zeros((1, present.shape[1]))) + SMOOTHING
+        overall = smoothed.sum(axis=0) / smoothed.sum()
+        affinity = np.log(smoothed / smoothed.sum(axis=1, keepdims=True) / overall).astype(np.float16)
+
+        val_lengths, distinct, present = _measured(val, view)
+        oddness = _oddness(distinct, present, affinity, answers.get(task))[:, val_lengths > 0]
+        limits = tuple(map(_limit, oddness, FLAGGED, MARGINS))
         shortest = float(np.quantile(lengths[lengths > 0], 0.01)) / 2 if lengths.any() else 0.0
-        return cls(shortest, task, counts > 0, limit, unseen)
+        return cls(shortest, task, affinity, limits)
 
-    def unfamiliar(self, cleaned: Sequence[str], view: View, answers: Mapping[int, np.ndarray]) -> np.ndarray:
-        """`answers` holds each single-label task's predicted label numbers."""
+    def with_combinations(self, classes: Classes) -> Self:
+        unseen = {(a, b): _ruled_out(classes[a], classes[b]) for a, b in combinations(classes, 2)}
+        return replace(self, unseen=unseen)
+
+    def unfamiliar(self, cleaned: Sequence[str], view: View, answers: Answers) -> np.ndarray:
         lengths, distinct, present = _measured(cleaned, view)
-        if self.seen is None:
+        if self.affinity is None:
             return lengths < self.shortest
-        predicted = answers[self.task] if self.task >= 0 else np.zeros(len(cleaned), int)
-        return (lengths < self.shortest) | (_strange(present, distinct, self.seen, predicted) > self.limit)
+        oddness = _oddness(distinct, present, self.affinity, answers.get(self.task))
+        return (lengths < self.shortest) | (self.limits < oddness.T).any(axis=1)
 
-    def unseen_together(self, answers: Mapping[int, np.ndarray], reports: int) -> np.ndarray:
+    def unseen_together(self, answers: Answers, reports: int) -> np.ndarray:
         found = np.zeros(reports, bool)
         for (a, b), ruled_out in self.unseen.items():
             if a in answers and b in answers:
@@ -71,8 +81,11 @@ class Familiar:
         return found
 
     def save(self, folder: Path) -> None:
-        if self.seen is not None:
-            arrays = {"numbers": np.array([self.shortest, self.task, self.limit]), "seen": self.seen}
+        if self.affinity is not None:
+            arrays = {
+                "numbers": np.array([self.shortest, self.task, *self.limits]),
+                "affinity": self.affinity,
+            }
             arrays |= {f"{a}-{b}": ruled_out for (a, b), ruled_out in self.unseen.items()}
             save_file({key: np.ascontiguousarray(each) for key, each in arrays.items()}, folder / FILE)
 
@@ -81,9 +94,9 @@ class Familiar:
         if not (folder / FILE).exists():  # format 1 kept nothing of its reports but their median length
             return cls(median_words / 20)
         arrays = load_file(folder / FILE)
-        (shortest, task, limit), seen = arrays.pop("numbers").tolist(), arrays.pop("seen")
+        (shortest, task, *limits), affinity = arrays.pop("numbers").tolist(), arrays.pop("affinity")
         unseen = {(int(a), int(b)): arrays[key] for key in arrays for a, b in [key.split("-")]}
-        return cls(shortest, int(task), seen, limit, unseen)
+        return cls(shortest, int(task), affinity, tuple(limits), unseen)
 
 
 def _measured(cleaned: Sequence[str], view: View) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
@@ -102,18 +115,26 @@ def _measured(cleaned: Sequence[str], view: View) -> tuple[np.ndarray, np.ndarra
     return np.array(lengths), np.array(distinct), present
 
 
-def _strange(
-    present: sparse.csr_array, distinct: np.ndarray, seen: np.ndarray, classes: np.ndarray
+def _oddness(
+    distinct: np.ndarray, present: sparse.csr_array, affinity: np.ndarray, classes: np.ndarray | None
 ) -> np.ndarray:
-    """The share of each report's distinct words that its class never held."""
-    rows, columns = present.nonzero()
-    familiar = np.bincount(rows, seen[classes[rows], columns], len(distinct))
-    return 1 - familiar / np.maximum(distinct, 1)
+    """(2, reports): the share of its words that are not common, and the others' mean affinity, negated."""
+    (rows, columns), common = present.nonzero(), np.diff(present.indptr)
+    total = np.bincount(rows, affinity[0 if classes is None else classes[rows], columns], len(distinct))
+    return np.array([1 - common / np.maximum(distinct, 1), -total / np.maximum(common, 1)])
 
 
-def _distinctness(y: sparse.csr_array, present: sparse.csr_array) -> float:
-    """Chi-squared between words and classes, for each degree of freedom."""
-    counts = (y.T @ present).toarray()
+def _limit(oddness: np.ndarray, flagged: float, margin: float) -> float:
+    if not len(oddness):
+        return np.inf
+    # Where val is too small to show so rare a report, only one well past its oddest is flagged.
+    if len(oddness) * flagged < 1:
+        return float(oddness.max() + margin)
+    return float(max(np.quantile(oddness, 1 - flagged), np.median(oddness) + margin))
+
+
+def _distinctness(counts: np.ndarray) -> float:
+    """Chi-squared between classes and words, for each degree of freedom."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
     return float(((counts - expected) ** 2 / np.maximum(expected, 1e-9)).sum() / max(len(counts) - 1, 1))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import headline
-from nbhelpers.inference.familiar import Familiar
+from nbhelpers.inference.familiar import Classes, Familiar
 from nbhelpers.inference.model import Model, facility_key
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
@@ -119,13 +119,16 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
     if fit.classifier is None:
         return Judged(fit, tasks, calibrations, scores, None)
 
-    cleaned, view = material.cleaned(assignment.settings), assignment.view
-    learnt = held.rows if fit.crossed else material.rows("train")
-    classes = {
-        number: task.matrix(labels_of(material.documents[task.name].iloc[learnt]))
-        for number, task in enumerate(fit.tasks)
-        if not task.multilabel
-    }
+    cleaned, view = material.cleaned(assignment.settings.cleaning), assignment.view
+    train, val_texts = material.rows("train"), [cleaned[row] for row in material.rows("val")]
+    learnt = held.rows if fit.crossed else train
+    familiar = Familiar.fit(
+        view,
+        [cleaned[row] for row in train],
+        _classes(fit.tasks, material, train),
+        val_texts,
+        {number: found.argmax(1) for number, found in enumerate(val)},
+    )
     hospitals = material.facilities[learnt] if held.new and material.facilities is not None else []
     model = Model(
         name=assignment.model,
@@ -135,9 +138,17 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
         classifier=fit.classifier,
         specs=tasks,
         calibrations=calibrations,
-        profile=Profile.of([cleaned[row] for row in material.rows("val")], view),
-        familiar=Familiar.fit([cleaned[row] for row in learnt], view, classes),
+        profile=Profile.of(val_texts, view),
+        familiar=familiar.with_combinations(_classes(fit.tasks, material, learnt)),
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
         synthetic=synthetic,
     )
     return Judged(fit, tasks, calibrations, scores, model)
+
+
+def _classes(tasks: Sequence[Task], material: Material, rows: np.ndarray) -> Classes:
+    return {
+        number: task.matrix(labels_of(material.documents[task.name].iloc[rows]))
+        for number, task in enumerate(tasks)
+        if not task.multilabel
+    }
