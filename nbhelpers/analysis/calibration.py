@@ -12,8 +12,8 @@ from nbhelpers.errors import InputError
 TARGETS = [percent / 100 for percent in range(50, 100)]
 RISK = 0.05  # of certifying a target that does not hold
 PROCEDURE = "learn-then-test"
-STEP = 1.1  # each set of answers that is tested is this much larger than the last
-STEPS_A_START = 10
+STEPS = 100  # the sets that are tested grow by a hundredth of the answers
+STARTS = (0.1, 0.4)  # shares of the answers
 
 
 def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
@@ -73,18 +73,18 @@ def cutoff(
 def plan(ranked: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
     """From falling confidences alone: the sizes of the sets to test, and the risk that each brings.
 
-    With all the risk on the first set, one miscoded report among the surest would end the whole sequence.
-    So it is shared by a few starts.
+    With all the risk on the smallest set, a few miscoded reports among the surest would end the sequence.
+    So two starts share it. Neither is too small to pass, and where they coincide that set has it all.
     """
-    fewest = np.ceil(np.log(RISK) / np.log(target))
-    if len(ranked) < fewest:
+    if not (count := len(ranked)):
         return np.empty(0, int), np.empty(0)
-    steps = int(np.log(len(ranked) / fewest) / np.log(STEP))
-    sizes = np.ceil(len(ranked) / STEP ** np.arange(steps, -1, -1)).astype(int)
-    starts = np.arange(len(sizes)) % STEPS_A_START == min(steps, STEPS_A_START // 2)
+    fewest = np.ceil(np.log(RISK / len(STARTS)) / np.log(target))
+    starts = np.ceil(np.maximum(np.multiply(STARTS, count), fewest)).clip(max=count).astype(int)
+    steps = np.ceil(np.linspace(0, count, STEPS + 1)).astype(int)
+    sizes = np.concatenate([starts, steps[steps > starts[0]]])
     # Answers that tie pass or wait together.
     sizes, places = np.unique(np.searchsorted(-ranked, -ranked[sizes - 1], "right"), return_inverse=True)
-    return sizes, np.bincount(places, RISK * starts / starts.sum())
+    return sizes, np.bincount(places[: len(starts)], minlength=len(sizes)) * RISK / len(starts)
 
 
 @dataclass(frozen=True)

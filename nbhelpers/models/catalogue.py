@@ -41,6 +41,7 @@ CATALOGUE = {
     "keywords": Recipe("linear", fixed={"cleaning": "light"}),
     "fragments": Recipe("linear", fixed={"cleaning": "light", "letters": 6, "min_documents": 1}),
     "trees": Recipe("trees", fixed={"cleaning": "light"}),
+    "autocoder": Recipe("autocoder", fixed={"cleaning": "light", "min_documents": 3}),
     "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
 }
 BUILT_IN = tuple(CATALOGUE)

@@ -70,6 +70,7 @@ FAMILIES = {
     "hisan": Family(config.HisanSettings, *_NEURAL),
     "linear": Family(config.LinearSettings, "training.linear:fit", "models.terms.linear:LinearModel"),
     "trees": Family(config.TermSettings, "training.trees:fit", "models.terms.trees:TreeModel"),
+    "autocoder": Family(config.TermSettings, "training.autocoder:fit", "models.terms.autocoder:Autocoder"),
     "ensemble": Family(config.EnsembleSettings, "study.blending:fit", "inference.ensemble:Blend"),
     "estimator": Family(config.Settings, "training.estimator:fit"),
     "answers": Family(config.Settings, "study.answers:fit"),

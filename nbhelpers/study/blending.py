@@ -22,7 +22,8 @@ def choose_members(
     known: dict[Run | str, Run] = {key: run for run in finished for key in (run, run.name, run.path.name)}
     able = [run for run in finished if "members" not in run.settings and set(tasks) <= set(run.tasks)]
     if wanted is None:
-        wanted = [run for run in able if run.loadable and not run.scratch]
+        # An autocoder has learnt from val, and in a mean it would lose its cross-fitted cut-offs.
+        wanted = [run for run in able if run.loadable and not run.scratch and run.model != "autocoder"]
     members = set()
     for each in [wanted] if isinstance(wanted, Run | str) else wanted:
         if each not in known:

@@ -119,7 +119,7 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
     if fit.classifier is None:
         return Judged(fit, tasks, calibrations, scores, None)
 
-    cleaned, view = material.cleaned(assignment.settings.cleaning), assignment.view
+    cleaned, view = material.cleaned(assignment.settings), assignment.view
     train, val_texts = material.rows("train"), [cleaned[row] for row in material.rows("val")]
     learnt = held.rows if fit.crossed else train
     familiar = Familiar.fit(

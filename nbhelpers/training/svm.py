@@ -33,8 +33,8 @@ def one_against_rest(
 def _one_label(
     svm: LinearSVC, x: sparse.sparray, y: np.ndarray, balanced: bool
 ) -> tuple[sparse.csr_array, float]:
-    if y.all():
-        return sparse.csr_array((1, x.shape[1])), 1.0
+    if y.all() or not y.any():  # a fold can lack a rare label
+        return sparse.csr_array((1, x.shape[1])), 1.0 if y.any() else -1.0
     importance = compute_sample_weight("balanced", y) if balanced else np.ones(len(y))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges the result
         if svm.penalty == "l1":

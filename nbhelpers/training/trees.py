@@ -29,13 +29,18 @@ def fit(job: Assignment) -> Fit:
     return of_terms(TreeModel(features, forests).pruned(), job)
 
 
-def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int) -> Forest:
-    """counts (documents, terms) and 0/1 y (documents, labels) -> trees for each label against the rest."""
+def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int, fewest: int = 1) -> Forest:
+    """counts (documents, terms) and 0/1 y (documents, labels) -> trees for each label against the rest.
+
+    A label with under `fewest` cases gets a logit of 0.
+    """
     present, by_term, by_label = (counts > 0).astype(np.float32), counts.tocsc(), y.T.tocsr()
     documents = present.sum(axis=0)
 
     def one_label(label: int) -> tuple[np.ndarray, list[dict[str, Any]]]:
         outcome = by_label[[label]].toarray()[0] > 0
+        if outcome.sum() < fewest:
+            return np.empty(0, int), [{"leaf_value": 0.0}]
         columns = _telling_terms(present[outcome].sum(axis=0), documents, outcome)
         if outcome.all():
             return columns, [{"leaf_value": 5.0}]

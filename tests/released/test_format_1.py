@@ -50,6 +50,33 @@ def test_a_stored_export_answers_as_it_did_and_is_recognised(stored):
     assert run.export("exported") == Path("exported")
 
 
+def test_a_stored_model_says_what_can_be_known_of_it(stored):
+    [run] = [run for run in nb.Study.open("study").runs if run.model == "ensemble"]
+    for folder in (run.path, run.path / "model", run.path / "model" / "member-0", run.export("again")):
+        synthetic, older = nb.load_model(folder).notices
+        assert "synthetic" in synthetic
+        assert "older procedure" in older
+    model = nb.load_model("exported")
+    assert not model.synthetic
+    assert model.doubts(*model.read(["cancelled", stored["texts"][0]])) == ["unfamiliar text", ""]
+
+
+def test_a_stored_run_is_recalibrated_and_its_export_is_left_alone(stored, capsys):
+    [run] = [run for run in nb.Study.open("study").runs if run.model == "keywords"]
+    before, val = nb.load_model(run.path), run.predictions("val")
+    assert [run.recalibrate(), run.recalibrate()] == [True, False]
+    for after in map(nb.load_model, (run.path, run.export("again"))):
+        assert after.id == before.id
+        assert after.predict(stored["texts"]).equals(before.predict(stored["texts"]))
+        assert not any("older" in notice for notice in after.notices)
+        for target in (0.5, 0.6, 0.7):
+            valid = nb.cutoff(val["site_confidence"], val["site"] == val["site_truth"], target=target)
+            assert after.cutoff("site", target=target) == valid
+    assert run.export("exported") == Path("exported")
+    assert "earlier cut-offs" in capsys.readouterr().out
+    assert "older procedure" in nb.load_model("exported").notices[-1]
+
+
 def test_a_stored_study_is_reopened_by_its_corpus_and_takes_new_runs(stored):
     corpus = nb.load_corpus("synthetic", documents=60)
     study = nb.Study.create("study", corpus, preset="smoke", encoder="encoder")

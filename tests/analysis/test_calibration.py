@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from mapie.risk_control.fwer_control import FWERFixedSequenceTesting
+from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
+
+import nbhelpers as nb
+from nbhelpers.analysis import calibration
+
+
+@pytest.mark.parametrize(("target", "fewest"), [(0.9, 29), (0.97, 99), (0.99, 299)])
+def test_the_fewest_answers_that_show_a_target(target, fewest):
+    confidence = np.linspace(1, 0.5, fewest)
+    assert nb.cutoff(confidence, [True] * fewest, target=target) == 0.5
+    assert nb.cutoff(confidence[1:], [True] * (fewest - 1), target=target) is None
+    assert nb.cutoff([], [], target=target) is None
+
+
+@pytest.mark.parametrize("size", [150, 600, 3000])
+@pytest.mark.parametrize("slope", [0, 0.04])
+def test_a_false_target_is_certified_in_at_most_one_sample_of_twenty(size, slope):
+    """Confidence is uniform, so the true accuracy from a cut-off is that at the middle of what passes."""
+    dice, false = np.random.default_rng(0), 0
+    for _ in range(1000):
+        confidence = dice.random(size)
+        correct = dice.random(size) < 0.969 + slope * (confidence - 0.6)
+        found = nb.cutoff(confidence, correct, target=0.97)
+        false += found is not None and 0.969 + slope * ((1 + found) / 2 - 0.6) < 0.97
+    assert false <= 50
+
+
+def test_miscoded_reports_among_the_surest_do_not_end_the_search():
+    correct = np.arange(2000) >= 10
+    assert nb.cutoff(np.linspace(1, 0, 2000), correct, target=0.97) == 0
+
+
+def by_mapie(confidence, correct, sizes, risk):
+    errors = np.cumsum(~correct)[sizes - 1]
+    # A hair less, since MAPIE rounds the product of rate and size up.
+    rates = np.maximum(errors - 1e-9, 0) / sizes
+    p_values = compute_hoeffding_bentkus_p_value(rates, sizes, 0.03, binary=True).ravel()
+    passed = FWERFixedSequenceTesting(n_starts=1).run(p_values, risk)
+    return confidence[sizes[passed.max()] - 1] if len(passed) else np.inf
+
+
+def test_it_agrees_with_mapie(monkeypatch):
+    """From one start the two are the same. From two, it lies between MAPIE at half the risk and at all."""
+    dice, certified = np.random.default_rng(0), 0
+    for _ in range(60):
+        confidence = np.sort(dice.random(dice.integers(400, 3000)))[::-1]
+        correct = dice.random(len(confidence)) > dice.uniform(0, 0.02) + 0.2 * (1 - confidence) ** 4
+        sizes, risks = calibration.plan(confidence, 0.97)
+        strict, lax = (
+            min(by_mapie(confidence, correct, sizes[start:], risk) for start in np.flatnonzero(risks))
+            for risk in (0.025, 0.05)
+        )
+        assert lax <= (nb.cutoff(confidence, correct, target=0.97) or np.inf) <= strict
+        with monkeypatch.context() as patch:
+            patch.setattr(calibration, "STARTS", (0.3,))
+            expected = by_mapie(confidence, correct, calibration.plan(confidence, 0.97)[0], 0.05)
+            assert (nb.cutoff(confidence, correct, target=0.97) or np.inf) == expected
+        certified += expected < np.inf
+    assert 20 < certified < 60
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_plan_spends_the_risk_once_and_row_order_does_not_matter(seed):
+    dice = np.random.default_rng(seed)
+    confidence = dice.random(dice.integers(1, 900)).round(1 + seed % 3)
+    correct, order = dice.random(len(confidence)) < confidence**0.1, dice.permutation(len(confidence))
+    sizes, risks = calibration.plan(np.sort(confidence)[::-1], 0.9)
+    assert risks.sum() == pytest.approx(0.05)
+    assert set(sizes) <= {(confidence >= each).sum() for each in confidence}
+    found = nb.cutoff(confidence, correct, target=0.9)
+    assert found == nb.cutoff(confidence[order], correct[order], target=0.9)
+    assert found is None or correct[confidence >= found].mean() > 0.9
+
+
+@pytest.mark.parametrize(("confidence", "correct"), [([0.9], [True, False]), ([np.nan], [True])])
+def test_unfit_confidences_are_refused(confidence, correct):
+    with pytest.raises(nb.InputError, match="one confidence"):
+        nb.cutoff(confidence, correct, target=0.9)
