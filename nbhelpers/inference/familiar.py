@@ -24,6 +24,7 @@ FILE = "familiar.safetensors"
 FLAGGED, MARGINS = (0.005, 0.04), (0.15, 0.1)
 SMOOTHING = 0.1  # of a report, added to each word's count in each class
 SURPRISE = 0.05  # a label rules out others only if its next report is less likely than this to bring one
+NESTED = 0.01  # a field fixes another if under this share of reports stray from their label's usual partner
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,7 +147,9 @@ def _ruled_out(first: sparse.csr_array, second: sparse.csr_array) -> np.ndarray:
     for axis, y in ((1, first), (0, second)):
         together = met.sum(axis=axis, keepdims=True)
         # Good and Turing: new partners turn up about as often as those that were seen just once.
-        settled.append((met == 1).sum(axis=axis, keepdims=True) + 1 < SURPRISE * together)
+        steady = (met == 1).sum(axis=axis, keepdims=True) + 1 < SURPRISE * together
+        # Where one field all but fixes the other, as subsite does site, that holds for its rare labels too.
+        settled.append(steady | (met.sum() - met.max(axis=axis).sum() + 1 < NESTED * met.sum()))
         # Where a field is mostly left blank, as laterality is for the colon, no answer to it is ruled out.
         applies.append(2 * together > y.sum(axis=0).reshape(together.shape))
     return (met == 0) & (settled[0] | settled[1]) & applies[0] & applies[1]

@@ -102,10 +102,14 @@ def _first_stage(
     task: Task, counts: sparse.csr_array, y: sparse.csr_array, seed: int
 ) -> tuple[sparse.csr_array, np.ndarray, Forest]:
     # The cost that `keywords` would search val for, by a rule of thumb: a search would triple the time.
-    cost = float(np.clip(5 / np.sqrt(max(y.shape[0], 1)), 0.03, 1))
+    cost = float(np.clip(30 / max(y.shape[0], 1), 0.1, 1))
     x = counts.sign().astype(np.float64)
     weights, bias = one_against_rest(x, y, l1=True, cost=cost, balanced=task.multilabel, seed=seed)
-    return weights.astype(np.float32), bias.astype(np.float32), grow(counts, y, seed, FEWEST_FOR_TREES)
+    return (
+        weights.astype(np.float32),
+        bias.astype(np.float32),
+        grow(counts, y, seed, fewest=FEWEST_FOR_TREES, quick=True),
+    )
 
 
 def _second_stage(

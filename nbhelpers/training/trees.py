@@ -29,7 +29,9 @@ def fit(job: Assignment) -> Fit:
     return of_terms(TreeModel(features, forests).pruned(), job)
 
 
-def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int, fewest: int = 1) -> Forest:
+def grow(
+    counts: sparse.csr_array, y: sparse.csr_array, seed: int, *, fewest: int = 1, quick: bool = False
+) -> Forest:
     """counts (documents, terms) and 0/1 y (documents, labels) -> trees for each label against the rest.
 
     A label with under `fewest` cases gets a logit of 0.
@@ -44,7 +46,7 @@ def grow(counts: sparse.csr_array, y: sparse.csr_array, seed: int, fewest: int =
         columns = _telling_terms(present[outcome].sum(axis=0), documents, outcome)
         if outcome.all():
             return columns, [{"leaf_value": 5.0}]
-        trees = boost(by_term[:, columns], outcome, seed).dump_model()["tree_info"]
+        trees = boost(by_term[:, columns], outcome, seed, quick).dump_model()["tree_info"]
         return columns, [tree["tree_structure"] for tree in trees]
 
     # A thread a label: on tables this small, LightGBM's own threads only wait for each other.
@@ -59,12 +61,16 @@ def _telling_terms(inside: np.ndarray, documents: np.ndarray, y: np.ndarray) -> 
     return np.argsort(-score, kind="stable")[: np.clip(y.sum(), 50, 1000)]
 
 
-def boost(counts: sparse.csc_array, y: np.ndarray, seed: int) -> lightgbm.Booster:
-    """A rare label gets fewer trees and longer steps, since it has little to learn and they are many."""
-    rounds = int(np.clip(y.sum(), 20, 150))
+def boost(counts: sparse.csc_array, y: np.ndarray, seed: int, quick: bool = False) -> lightgbm.Booster:
+    """A rare label gets fewer trees and longer steps, since it has little to learn and they are many.
+
+    `quick` halves the most trees, and stops splitting where there is little left to gain.
+    """
+    rounds = int(np.clip(y.sum(), 20, 75 if quick else 150))
     options = {
         "objective": "binary",
-        "learning_rate": max(0.08, 6 / rounds),
+        "learning_rate": max(0.15 if quick else 0.08, 6 / rounds),
+        "min_gain_to_split": float(quick),
         "num_leaves": 12,
         "min_data_in_leaf": 3,
         "min_data_in_bin": 1,
