@@ -1,6 +1,6 @@
 """What the training reports looked like, to notice a report on which no confidence can be trusted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -67,19 +67,21 @@ class Familiar:
         unseen = {(a, b): _ruled_out(classes[a], classes[b]) for a, b in combinations(classes, 2)}
         return replace(self, unseen=unseen)
 
-    def unfamiliar(self, cleaned: Sequence[str], view: View, answers: Answers) -> np.ndarray:
+    def doubts(
+        self, cleaned: Sequence[str], view: View, answers: Answers, coded: Container[int]
+    ) -> list[str]:
+        """For each report a reason, or "". Only the `coded` tasks count towards a combination."""
         lengths, distinct, present = _measured(cleaned, view)
-        if self.affinity is None:
-            return lengths < self.shortest
-        oddness = _oddness(distinct, present, self.affinity, answers.get(self.task))
-        return (lengths < self.shortest) | (self.limits < oddness.T).any(axis=1)
-
-    def unseen_together(self, answers: Answers, reports: int) -> np.ndarray:
-        found = np.zeros(reports, bool)
+        foreign, unlike, unseen = np.zeros((3, len(cleaned)), bool)
+        if self.affinity is not None:
+            oddness = _oddness(distinct, present, self.affinity, answers.get(self.task))
+            foreign, unlike = oddness > np.array(self.limits)[:, None]
         for (a, b), ruled_out in self.unseen.items():
-            if a in answers and b in answers:
-                found |= ruled_out[answers[a], answers[b]]
-        return found
+            if a in coded and b in coded:
+                unseen |= ruled_out[answers[a], answers[b]]
+        # A combination tells the coder more than that a text is unlike its class, so it goes first.
+        signs = [(lengths < self.shortest) | foreign, unseen, unlike]
+        return np.select(signs, [UNFAMILIAR, UNSEEN, UNFAMILIAR], "").tolist()
 
     def save(self, folder: Path) -> None:
         if self.affinity is not None:

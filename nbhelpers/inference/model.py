@@ -11,7 +11,7 @@ from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.inference.explanation import Explanation, explanation
-from nbhelpers.inference.familiar import UNFAMILIAR, UNSEEN, Familiar
+from nbhelpers.inference.familiar import Familiar
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
@@ -151,13 +151,10 @@ class Model:
 
         Only `tasks`, by default all, count towards a combination.
         """
-        names, chosen = list(self.specs), set(self.specs if tasks is None else tasks)
-        answers = {n: probabilities[name].argmax(1) for n, name in enumerate(names)}
-        unfamiliar = self.familiar.unfamiliar(cleaned, self.view, answers)
-        unseen = self.familiar.unseen_together(
-            {n: each for n, each in answers.items() if names[n] in chosen}, len(cleaned)
-        )
-        return np.select([unfamiliar, unseen], [UNFAMILIAR, UNSEEN], "").tolist()
+        chosen = set(self.specs if tasks is None else tasks)
+        answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
+        coded = [number for number, name in enumerate(self.specs) if name in chosen]
+        return self.familiar.doubts(cleaned, self.view, answers, coded)
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """-> the cleaned texts, and each task's probabilities."""

@@ -10,12 +10,11 @@ SITES = ["lung", "colon", "skin"]
 
 
 def table(count=360):
-    """Hospitals have words of their own."""
+    """Each hospital has words of its own for the two sides."""
     dice = np.random.default_rng(0)
     site, side, hospital = dice.integers(3, size=count), dice.integers(2, size=count), np.arange(count) % 6
-    # Each hospital has its own word for the left side, and the right side is never stated.
     text = [
-        f"resection of {SITES[a]} with tumour {'left' + 'abcdef'[h] if b else ''} received in formalin"
+        f"resection of {SITES[a]} with tumour {'rl'[b]}side{'abcdef'[h]} received in formalin"
         for a, b, h in zip(site, side, hospital, strict=True)
     ]
     return pd.DataFrame(
