@@ -54,7 +54,7 @@ def test_a_short_foreign_or_mixed_text_is_unfamiliar(model, text):
 
 
 def test_a_subsite_outside_its_site_is_doubted_unless_it_is_not_being_coded(model):
-    found = model.read([f"breast apex left {WORDS['breast']} {FILLER}"])
+    found = model.read([f"breast upper left {WORDS['breast']} {FILLER}"])
     found[1]["subsite"][:] = np.array(model.specs["subsite"].labels) == "apex"
     assert model.doubts(*found) == ["combination unseen in training"]
     assert model.doubts(*found, tasks=["site", "side"]) == [""]

@@ -139,9 +139,9 @@ class Autocoder:
         return self.keywords.parameter_count() + self.trees.parameter_count() + sum(w.size for w in weights)
 
     def save(self, folder: Path) -> None:
-        for name, part in {"keywords": self.keywords, "trees": self.trees}.items():
+        for name, save in {"keywords": self.keywords.save, "trees": self.trees.save}.items():
             (folder / name).mkdir()
-            part.save(folder / name)
+            save(folder / name)
         stage = self.stage
         arrays = {"labels": stage.table.labels, "counts": stage.table.counts}
         for name, each in zip(_PARTS, (self.cases, stage.first, stage.second, stage.slips), strict=True):
