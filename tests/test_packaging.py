@@ -41,7 +41,7 @@ def test_the_command_line_and_a_chapter_start_without_torch():
 
 STAGES = ["data", "analysis", "models", "inference", "training", "study", "coding", "display", "cli"]
 FOUNDATIONS = ["errors", "progress", "storage", "settings"]
-LIBRARIES_OWN = ["_attn_implementation", "_get_source"]
+LIBRARIES_OWN = ["_attn_implementation"]
 
 
 def modules():

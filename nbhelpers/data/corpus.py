@@ -22,10 +22,13 @@ class Corpus:
     titles: task, label, title.
     split: an official or user-given split, aligned with `documents`.
     dates: each document's date, aligned with `documents`, when the split is to go by date.
-    notes: what the loader left out or changed, as {sentence: count}. Never patient text or identifiers.
+    notes: what the loader left out or changed, as {sentence: count}. Never a cell's content; a
+        document of a folder goes by its file's name.
     facilities: each document's hospital, aligned with `documents`, where that is known.
     checked: true for the rows that coders corrected, aligned with `documents`. Being the hard cases, they
         are fitted on, but never set confidence, cut-offs or a ranking.
+    places: where a person finds each document ("row 3", "message 3", its file), aligned with `documents`.
+    where: for some of the notes, the first few places that they are about.
     """
 
     name: str
@@ -41,6 +44,8 @@ class Corpus:
     synthetic: bool = False
     facilities: pd.Series | None = None
     checked: pd.Series | None = None
+    places: pd.Series | None = None
+    where: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         # The default would print report text into a notebook's output.

@@ -27,13 +27,13 @@ MERGED = "merged"
 
 
 def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **options: Any) -> Corpus:
-    """Labelled documents from a named dataset, a file or a DataFrame.
+    """Labelled documents from a named dataset, a table, HL7 messages or a folder of documents.
 
     source: "synthetic", "tcga", "pathrep", "codiesp", "mimic3", "mimic4", a path, or a DataFrame.
     merge: single-label tasks to offer as one more multilabel task, "merged", whose labels are "task=label".
     options: the source's own; one that is None counts as not given. A dataset's `data_dir` defaults to
-        data/<name>. A table takes text, labels, multilabels, id, patient, split, case, date, date_format,
-        facility, blank_as_label, sheet and encoding (see docs/file-formats.md).
+        data/<name>. The others take text, table, labels, multilabels, id, patient, split, case, date,
+        date_format, facility, blank_as_label, sheet and encoding (see docs/file-formats.md).
     """
     given = {name: value for name, value in options.items() if value is not None}
     name = source.strip().casefold() if isinstance(source, str) else ""
@@ -43,8 +43,8 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
             given["data_dir"] = Path(given.get("data_dir", f"data/{name}")).expanduser()
         _check_options(loader, given, name)
         corpus: Corpus = loader(**given)
-    elif isinstance(source, str) and not Path(source).suffix and not Path(source).is_file():
-        raise InputError(f"{unknown('dataset', source, DATASETS)} Or give the path of a file.")
+    elif isinstance(source, str) and not Path(source).suffix and not Path(source).expanduser().exists():
+        raise InputError(f"{unknown('dataset', source, DATASETS)} Or give the path of a file or folder.")
     else:
         _check_options(load_table, given, "table")
         corpus = load_table(source, **given)

@@ -38,6 +38,19 @@ def locate(encoder: str) -> Path:
     return folder
 
 
+def is_here(encoder: str) -> bool:
+    """Whether `locate` would do without the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if encoder not in ENCODERS and Path(encoder).expanduser().is_dir():
+        return True
+    try:
+        config = try_to_load_from_cache(ENCODERS.get(encoder, encoder), "config.json")
+    except ValueError:  # no hub id
+        return False
+    return isinstance(config, str) and _has_weights(Path(config).parent)
+
+
 def fingerprint(encoder: str) -> str:
     """What tells encoders apart: a local folder's contents, wherever it lies, or else the name."""
     folder = Path(encoder).expanduser()
@@ -103,13 +116,15 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _fetch(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     failure = "it holds no PyTorch weights"
     for cached in (True, False):
         for weights in _WEIGHTS:
             try:
+                if not cached:  # the download's own first request would wait for ever on a silent hub
+                    model_info(repository, timeout=10)
                 with disable_progress_bars():  # they are widgets, whose state a headless run would save
                     patterns = [*_SMALL_FILES, weights]
                     folder = Path(

@@ -20,9 +20,10 @@ from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models import catalogue, hub
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.pieces import Pieces
-from nbhelpers.storage import digest, read_record, reading, staged, write_record
+from nbhelpers.storage import FORMAT, digest, read_json, read_record, reading, staged, write_record
 from nbhelpers.study.answers import read_answers
 from nbhelpers.study.blending import choose_members
+from nbhelpers.study.reopening import REREAD, by_id, differences
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
@@ -102,13 +103,22 @@ class Study:
         if f"./{stored['encoder']}" == encoder:  # format 1 did not mark a relative path
             stored["encoder"] = encoder
         for name in (name for name in choices if stored.get(name) != choices[name]):
-            was = "" if name in ("corpus", "split") else f" ({stored[name]}, not {choices[name]})"
-            raise InputError(
-                f"{path} holds a study with another {name}{was}. Give this one its own study_dir."
-            )
+            was, advice = f" ({stored[name]}, not {choices[name]})", "Give this one its own study_dir."
+            if name == "split":
+                was = " (compare train_share, val_share, split and date)"
+            elif name == "corpus":
+                was = f": {differences(Corpus(study.name, study.documents, study.tasks), corpus)}"
+                if study.name == corpus.name and read_json(folder / "study.json")["format"] < FORMAT:
+                    advice += f" {REREAD}"
+            raise InputError(f"{path} holds a study with another {name}{was}. {advice}")
+        kept, named = by_id(study.documents, study.facilities), by_id(documents, corpus.facilities)
         # Earlier releases kept no hospitals for tcga. Its ids hold them, so they can't differ.
-        if corpus.name != "tcga" or study.facilities is not None:
-            study._check_facilities(corpus, path)
+        if kept != named and not (kept is None and corpus.name == "tcga"):
+            how = "none" if kept is None else "one for each document" if named is None else "others"
+            raise InputError(
+                f"{path} holds a study with another facility column (it has {how}). "
+                "Give this one its own study_dir."
+            )
         return study
 
     @classmethod
@@ -150,9 +160,11 @@ class Study:
         """The settings that `train` would use."""
         return catalogue.resolve(model, self._preset, changes).model_dump(mode="json")
 
-    def lengths(self, *, encoder: str | None = None) -> pd.Series:
+    def lengths(self, *, encoder: str | None = None, download: bool = True) -> pd.Series:
         """Each cleaned document's uncut length in an encoder's pieces, aligned with `documents`."""
         settings = catalogue.resolve("bert-first", self._preset, {"encoder": encoder})
+        if not (download or hub.is_here(settings.encoder)):
+            raise InputError(f"Encoder {settings.encoder!r} is not on this machine. Pass download=True.")
 
         def count() -> dict[str, np.ndarray]:
             pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
@@ -246,18 +258,6 @@ class Study:
             catalogue.check(settings)
             settings = {"members": members}  # they keep their own settings, so it has no others
         return self._trainer_of(Request.make(model, chosen, int(seed), self._preset, settings), scratch)
-
-    def _check_facilities(self, corpus: Corpus, path: str | os.PathLike[str]) -> None:
-        ours, theirs = (
-            None if each.facilities is None else dict(zip(each.documents["id"], each.facilities, strict=True))
-            for each in (self, corpus)
-        )
-        if ours != theirs:
-            how = "none" if ours is None else "one for each document" if theirs is None else "others"
-            raise InputError(
-                f"{path} holds a study with another facility column (it has {how}). "
-                "Give this one its own study_dir."
-            )
 
     def _trainer_of(self, request: Request, scratch: bool, own: Any = None) -> Trainer:
         return Trainer(

@@ -13,6 +13,10 @@ import pandas as pd
 
 Cell = str | list[str] | datetime
 
+MAX_CHARACTERS = 1_000_000
+# What databases, R and pandas write for a blank.
+NULLS = {"null", "(null)", "<null>", "[null]", "\\n", "na", "n/a", "<na>", "nan", "none"}
+
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!)|#{5,}")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # What a code looks like once a spreadsheet has taken it for a date and saved it as text.
@@ -44,17 +48,20 @@ def is_blank(value: Any) -> bool:
     return not value.strip() if isinstance(value, str) else pd.isna(value) is True
 
 
+def tidy(text: str) -> str:
+    text = unicodedata.normalize("NFC", text)
+    for typed, plain in _UNSEEN.items():
+        text = text.replace(typed, plain)
+    # JSON can hold half a surrogate pair, which no file could store later.
+    return text.strip().encode(errors="replace").decode()
+
+
 def to_cell(value: Any) -> Cell:
     """Any stored value as stripped text ("" when missing), a list of texts, or a date."""
     if isinstance(value, str):
-        text = unicodedata.normalize("NFC", value)
-        for typed, plain in _UNSEEN.items():
-            text = text.replace(typed, plain)
-        text = text.strip()
-        if _SPREADSHEET_ERROR.fullmatch(text):
+        if _SPREADSHEET_ERROR.fullmatch(text := tidy(value)):
             raise Unreadable("holds a spreadsheet error such as #N/A. Correct or empty the cell.")
-        # JSON can hold half a surrogate pair, which no file could store later.
-        return text.encode(errors="replace").decode()
+        return text
     if isinstance(value, Unreadable):
         raise value
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):

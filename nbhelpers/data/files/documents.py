@@ -1,89 +1,39 @@
-"""A table's rows as a stream of documents: cells parsed, cases joined, identifiers checked."""
+"""Any source as a stream of documents: labels joined by id, cases joined, identifiers checked."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
-from typing import TypeVar
+from typing import Any
 
 from nbhelpers.data.corpus import Kind
-from nbhelpers.data.files.cells import Cell, Unreadable, as_identifier, as_label, as_labels, as_text, fold
-from nbhelpers.data.files.reader import Source, cell_error, read_rows, source_name
+from nbhelpers.data.files.arrivals import is_arrival, read_arrivals
+from nbhelpers.data.files.cells import MAX_CHARACTERS, Cell, fold, tidy
+from nbhelpers.data.files.reader import WORKBOOKS, Source, cell_error, located, read_rows, source_name
+from nbhelpers.data.files.rows import EMPTY, Document, Label, Layout, absorb, parse_row
 from nbhelpers.errors import InputError
 
-MAX_CHARACTERS = 1_000_000
-MAX_LABEL_CHARACTERS = 300
-EXCEL_CELL_LIMIT = 32_767
 NOT_APPLICABLE = "not applicable"
 
-_SPLIT_OF = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "devel", "development"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+_ROLES = ("case", "patient", "split", "date", "facility")
+# The columns that HL7 and a folder stand for, by the names that a person may give them.
+_FIELD_OF = {
+    **{name: name for name in ("id", "text", "patient", "facility", "date", "place")},
+    **{"accession": "id", "mrn": "patient", "laboratory": "facility", "hospital": "facility"},
 }
-
-Label = str | list[str] | None
-T = TypeVar("T")
-
-
-@dataclass(repr=False)  # a repr would put report text into tracebacks and notebooks
-class Document:
-    """One row, or the rows of one case.
-
-    row: its (first) row in the file.
-    labels: for each task that the table has, a label, a sorted list of labels, or None for unlabelled.
-    cut_off: whether a report in it fills an Excel cell, and so has probably lost its end.
-    dates: (row, cell) of each date given, still unparsed: day and month are told apart by the whole column.
-    patient, facility: "" where none is named or given.
-    kept: the text of each column in `keep`, by its name as passed. A case has the first that is not blank.
-    problem: why its file gave no text, such as "no text in the file"; "" for most.
-    """
-
-    row: int
-    id: str
-    text: str
-    labels: dict[str, Label]
-    cut_off: bool
-    patient: str = ""
-    split: str = ""
-    dates: list[tuple[int, str | datetime]] = field(default_factory=list)
-    facility: str = ""
-    kept: dict[str, str] = field(default_factory=dict)
-    problem: str = ""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which column holds what."""
-
-    text: str
-    tasks: Mapping[str, Kind]
-    blank_as_label: Collection[str] = ()
-    id: str | None = None
-    case: str | None = None
-    patient: str | None = None
-    split: str | None = None
-    date: str | None = None
-    facility: str | None = None
-    keep: Sequence[str] = ()
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns named, apart from the tasks."""
-        roles = self.text, self.id, self.case, self.patient, self.split, self.date, self.facility
-        return [name for name in dict.fromkeys([*roles, *self.keep]) if name]
 
 
 def read_documents(
     source: Source,
     *,
-    text: str,
+    text: str = "text",
     id: str | None = None,
     case: str | None = None,
     patient: str | None = None,
     facility: str | None = None,
     keep: Sequence[str] = (),
+    table: Source | None = None,
     tasks: Mapping[str, Kind] | None = None,
     known_labels: Mapping[str, Iterable[str]] | None = None,
     blank_as_label: Collection[str] = (),
@@ -91,23 +41,17 @@ def read_documents(
     encoding: str | None = None,
     notes: Counter[str] | None = None,
 ) -> Iterator[Document]:
-    """Yield the documents to predict, in file order, those with an empty text too.
+    """Yield the documents to predict, in file order, those with an empty text or a problem too.
 
+    source: a table, HL7, or a folder of documents. `table` holds further columns, and is joined by id.
     tasks: label columns to read if the table has them.
     known_labels: each task's labels in training, whose spelling the table's labels then take.
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
     notes = Counter() if notes is None else notes
     spellings = {task: spellings_of(list(labels)) for task, labels in (known_labels or {}).items()}
-    rows = read_rows(
-        source,
-        columns=layout.columns,
-        optional=list(layout.tasks),
-        sheet=sheet,
-        encoding=encoding,
-        notes=notes,
-    )
-    for document in parse_documents(rows, layout, name=source_name(source), notes=notes):
+    for document in stream(source, layout, table, (), sheet, encoding, notes):
+        label_blanks(document, layout)
         document.labels = {
             task: respell(label, spellings.get(task, {})) for task, label in document.labels.items()
         }
@@ -130,91 +74,128 @@ def respell(label: Label, spellings: Mapping[str, str]) -> Label:
     return label and spellings.get(fold(label), label)
 
 
-def parse_documents(
-    rows: Iterable[tuple[int, dict[str, Cell]]], layout: Layout, *, name: str, notes: Counter[str]
+def label_blanks(document: Document, layout: Layout) -> None:
+    for task in layout.blank_as_label:
+        if task in document.labels and document.labels[task] is None:
+            document.labels[task] = NOT_APPLICABLE if layout.tasks[task] == "single" else []
+
+
+def stream(
+    source: Source,
+    layout: Layout,
+    table: Source | None,
+    needed: Collection[str],
+    sheet: str | None,
+    encoding: str | None,
+    notes: Counter[str],
 ) -> Iterator[Document]:
-    documents = (
-        _parse(number, position, row, layout, name) for position, (number, row) in enumerate(rows, 1)
-    )
-    for document in (
-        _join(documents, layout, name, notes) if layout.case else _unique(documents, layout, name)
-    ):
+    """`needed` names the tasks whose columns must be there. A report without a partner lacks the table's."""
+    name, arrived, own = source_name(source), is_arrival(source), layout
+    if table is not None:
+        key = layout.id or ("id" if arrived else layout.case)
+        if not key:
+            raise InputError("table is joined by id. Name the column that both tables have, with id=.")
+        of_table = None if name.lower().endswith(WORKBOOKS) else sheet
+        entries, theirs = _entries(table, replace(layout, id=key), needed, of_table, notes)
+        sheet, needed = None if of_table else sheet, ()
+        own = _narrowed(
+            replace(layout, id=key), {*layout.columns, *layout.tasks} - {*theirs.tasks, *theirs.columns}
+        )
+    if arrived:
+        documents = _arrivals(source, own, needed, table, encoding, notes)
+    else:
+        columns = [*own.columns, *needed]
+        optional = [task for task in own.tasks if task not in needed]
+        rows = read_rows(
+            source, columns=columns, optional=optional, sheet=sheet, encoding=encoding, notes=notes
+        )
+        own = replace(own, id=None) if own.case and table is None else own
+        documents = (parse_row(number, at, row, own, name) for at, (number, row) in enumerate(rows, 1))
+        documents = documents if layout.case else _unique(documents, own, name)
+    if table is not None:
+        documents = _with_entries(documents, entries, theirs, source_name(table), notes)
+    for document in _join(documents, layout, name, notes) if layout.case else documents:
         if len(document.text) > MAX_CHARACTERS:
-            reason = (
-                f"starts a document of over {MAX_CHARACTERS:,} characters, the limit. Shorten or remove it."
+            raise InputError(
+                f"{name}, {document.place}, column {layout.text!r}: the cell starts a document of over "
+                f"{MAX_CHARACTERS:,} characters, the limit. Shorten or remove it."
             )
-            raise cell_error(name, document.row, layout.text, reason)
-        for task in layout.blank_as_label:
-            if task in document.labels and document.labels[task] is None:
-                document.labels[task] = NOT_APPLICABLE if layout.tasks[task] == "single" else []
         yield document
 
 
-def _parse(number: int, position: int, row: dict[str, Cell], layout: Layout, name: str) -> Document:
-    def read(column: str, parse: Callable[[Cell], T]) -> T:
-        try:
-            return parse(row[column])
-        except Unreadable as error:
-            raise cell_error(name, number, column, error.reason) from None
-
-    text = read(layout.text, _text)
-    key = layout.case or layout.id
-    # The position, not the row number, so that a title or an empty row changes no id and hence no split.
-    identifier = read(key, as_identifier) if key else str(position)
-    if key and text and not identifier:
-        raise cell_error(name, number, key, "is empty. Fill it in, or remove the row.")
-    parsers: dict[Kind, Callable[[Cell], Label]] = {"single": _one_label, "multi": _label_set}
-    labels = {task: read(task, parsers[kind]) for task, kind in layout.tasks.items() if task in row}
-    # Stripped spaces and shortened line ends leave a cut cell a little under the limit.
-    cut_off = EXCEL_CELL_LIMIT - 2 - text.count("\n") <= len(text) <= EXCEL_CELL_LIMIT
-    document = Document(number, identifier, text, labels, cut_off)
-    if layout.patient:
-        document.patient = read(layout.patient, as_identifier)
-    if layout.facility:
-        document.facility = " ".join(read(layout.facility, as_identifier).split())
-    document.kept = {column: read(column, _as_written) for column in layout.keep}
-    if layout.split:
-        document.split = read(layout.split, _split)
-    if layout.date and (date := read(layout.date, lambda c: c if isinstance(c, datetime) else as_text(c))):
-        document.dates.append((number, date))
-    return document
-
-
-def _text(cell: Cell) -> str:
-    if not isinstance(cell, str):
-        raise Unreadable(
-            "holds a date or a list, not a report. Check text=, and give each report as one text."
+def _arrivals(
+    source: Source,
+    layout: Layout,
+    needed: Collection[str],
+    table: object,
+    encoding: str | None,
+    notes: Counter[str],
+) -> Iterator[Document]:
+    name = source_name(source)
+    patient, facility = layout.patient or "patient", layout.facility or "facility"
+    layout = replace(layout, text="text", id="id", tasks={}, patient=patient, facility=facility)
+    for column in [*needed, *(column for column in layout.columns if fold(column) not in _FIELD_OF)]:
+        where = "Name a table that has it, with table=" if table is None else "Nor has its table"
+        raise InputError(
+            f"{name} has no column {column!r}: its reports have only {', '.join(_FIELD_OF)}. {where}."
         )
-    return cell
+    for number, arrival in enumerate(read_arrivals(source, table, encoding, notes), 1):
+        row: dict[str, Cell] = {c: tidy(getattr(arrival, _FIELD_OF[fold(c)])) for c in layout.columns}
+        document = parse_row(number, number, row, layout, name)
+        yield replace(document, place=arrival.place, problem=arrival.problem, cut_off=False)
 
 
-def _as_written(cell: Cell) -> str:
-    if isinstance(cell, datetime):
-        return cell.isoformat(" ").removesuffix(" 00:00:00")
-    return cell if isinstance(cell, str) else "; ".join(cell)
+def _narrowed(layout: Layout, columns: Collection[str]) -> Layout:
+    """The layout with its text and id, and of the rest only these columns."""
+    gone: dict[str, Any] = {role: None for role in _ROLES if getattr(layout, role) not in columns}
+    tasks = {task: kind for task, kind in layout.tasks.items() if task in columns}
+    return replace(layout, tasks=tasks, keep=[each for each in layout.keep if each in columns], **gone)
 
 
-def _short(label: str) -> str:
-    if len(label) > MAX_LABEL_CHARACTERS:
-        raise Unreadable(
-            f"holds a label of over {MAX_LABEL_CHARACTERS} characters. Is this the right column?"
-        )
-    return label
+def _entries(
+    table: Source, layout: Layout, needed: Collection[str], sheet: str | None, notes: Counter[str]
+) -> tuple[dict[str | int, Document], Layout]:
+    """The table's rows by id, and what it holds of the layout. Rows of one id add up, as a case's do."""
+    name, layout = source_name(table), replace(layout, text=None)
+    entries: dict[str | int, Document] = {}
+    columns, optional = [str(layout.id), *needed], [*layout.columns, *layout.tasks]
+    for number, row in read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes):
+        layout = layout if entries else _narrowed(layout, row)
+        entry = parse_row(number, number, row, layout, name)
+        if (first := entries.setdefault(entry.id or number, entry)) is not entry:
+            absorb(first, entry, layout, name)
+    if not entries:
+        raise InputError(f"{name} has no row under its header. Export it again.")
+    return entries, layout
 
 
-def _one_label(cell: Cell) -> Label:
-    return _short(as_label(cell)) or None
-
-
-def _label_set(cell: Cell) -> Label:
-    return None if cell == "" else [_short(label) for label in as_labels(cell)]
-
-
-def _split(cell: Cell) -> str:
-    word = fold(as_text(cell))
-    if word and word not in _SPLIT_OF:
-        raise Unreadable("names no split. Write train, val or test, or leave split= out.")
-    return _SPLIT_OF.get(word, "")
+def _with_entries(
+    documents: Iterable[Document],
+    entries: dict[str | int, Document],
+    layout: Layout,
+    name: str,
+    notes: Counter[str],
+) -> Iterator[Document]:
+    unused, alone = {entry.row for entry in entries.values()}, []
+    for document in documents:
+        # For a folder, the table may give a file's name with its extension.
+        entry = entries.get(document.id) or entries.get(document.place.rpartition("/")[2])
+        if entry is None:
+            alone.append(document.place)
+            document.kept |= dict.fromkeys(layout.keep, "")
+        else:
+            if layout.case and not entry.case:
+                raise cell_error(name, entry.row, layout.case, EMPTY)
+            unused.discard(entry.row)
+            for role in "case", "patient", "split", "dates", "facility":
+                setattr(document, role, deepcopy(getattr(entry, role)) or getattr(document, role))
+            document.labels |= deepcopy(entry.labels)
+            document.kept |= entry.kept
+        yield document
+    notes[f"Reports whose id is not in {name} ({located(alone)})"] += len(alone)
+    notes[f"Ids in {name} without a report ({located([f'row {row}' for row in sorted(unused)])})"] += len(
+        unused
+    )
 
 
 def _unique(documents: Iterable[Document], layout: Layout, name: str) -> Iterator[Document]:
@@ -237,12 +218,15 @@ def _join(
     # A case's last report may be the file's last row, so texts wait, on disk once they outgrow memory.
     with SpooledTemporaryFile(max_size=1 << 27) as texts:
         for report in documents:
-            key = report.id or report.row
+            key = report.case or report.row
             if key in cases:
-                _absorb(cases[key][0], report, layout, name)
+                absorb(cases[key][0], report, layout, name)
                 notes["Rows joined to an earlier row of their case"] += 1
             else:
-                cases[key] = replace(report, text=""), []
+                cases[key] = (
+                    replace(report, text="", id=report.case or (report.id if report.text else "")),
+                    [],
+                )
             if report.text:
                 cases[key][1].append((texts.tell(), texts.write(report.text.encode())))
         for document, spans in cases.values():
@@ -251,33 +235,3 @@ def _join(
                 texts.seek(start)
                 parts.append(texts.read(size).decode())
             yield replace(document, text="\n\n".join(parts))
-
-
-def _absorb(case: Document, report: Document, layout: Layout, name: str) -> None:
-    def conflict(column: str | None) -> InputError:
-        reason = (
-            f"disagrees with an earlier row of its case, which starts at row {case.row}. Make them agree."
-        )
-        return cell_error(name, report.row, str(column), reason)
-
-    for column, ours, theirs in (
-        (layout.patient, case.patient, report.patient),
-        (layout.split, case.split, report.split),
-    ):
-        if ours and theirs and ours != theirs:
-            raise conflict(column)
-    case.patient = case.patient or report.patient
-    case.split = case.split or report.split
-    case.facility = case.facility or report.facility
-    case.kept = {column: value or report.kept[column] for column, value in case.kept.items()}
-    case.problem = case.problem or report.problem
-    case.cut_off |= report.cut_off
-    case.dates += report.dates
-    for task, label in report.labels.items():
-        earlier = case.labels[task]
-        if earlier is None:
-            case.labels[task] = label
-        elif isinstance(earlier, list) and isinstance(label, list):
-            earlier += label
-        elif label is not None and fold(label) != fold(earlier):
-            raise conflict(task)

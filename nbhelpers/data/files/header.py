@@ -1,5 +1,6 @@
 """Finding the named columns among a table's first rows, and picking them from the rows below."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,12 @@ from nbhelpers.errors import InputError
 
 SEARCHED_ROWS = 50
 _LONGEST_NAME = 64
+# What psql, sqlcmd, mysql and SQL*Plus print round a table: ruled lines, and a last line or two.
+_RULED = re.compile(r"[-+=:| ]*")
+_FOOTER = re.compile(
+    r"\(\d+ rows?(\(s\))?( affected)?\)|\d+ (rows?|record\(s\)) (selected\.?|in set\b.*)"
+    r"|(Completion time|Time|Elapsed): \d[\d:.T+-]*( ms.*)?|SQL>.*"
+)
 
 # A row's number and its wanted values as stored, or None for a row with nothing in any column.
 Stored = Iterator[tuple[int, dict[str, Any] | None]]
@@ -103,6 +110,10 @@ def rows_below(
     for number, row in enumerate(rows, above + 2):
         if all(map(is_blank, row)):
             continue
+        if _is_decoration(row):
+            notes["Ruled lines and row counts of a query tool left out"] += 1
+            previous = number
+            continue
         # In a list of texts and nothing else, an empty row is an empty text, and keeps the next ones aligned.
         for empty in range(previous + 1, number):
             yield empty, dict.fromkeys(positions) if one_column else None
@@ -117,3 +128,10 @@ def rows_below(
             notes["Repeats of the header left out"] += 1
         else:
             yield number, values
+
+
+def _is_decoration(row: Sequence[Any]) -> bool:
+    cells = [str(value).strip() for value in row if not is_blank(value)]
+    if all(map(_RULED.fullmatch, cells)):
+        return any("--" in cell or "==" in cell for cell in cells)
+    return len(cells) == 1 and bool(_FOOTER.fullmatch(cells[0]))

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,9 @@ Source = str | PathLike[str] | pd.DataFrame
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
-_WORKBOOKS = (".xlsx", ".xlsm")
+WORKBOOKS = (".xlsx", ".xlsm")
+_PARQUET = (".parquet", ".pq")
+TABLES = (*_DELIMITED, *_JSON_LINES, *WORKBOOKS, *_PARQUET)
 _DAMAGE = (OSError, EOFError, zlib.error, BadZipFile, SyntaxError, KeyError, ValueError, pa.ArrowException)
 
 
@@ -32,11 +34,16 @@ def source_name(source: Source) -> str:
         return "your table"
     if not isinstance(source, str | PathLike):
         raise InputError(f"Expected a file's path or a DataFrame, not a {type(source).__name__}.")
-    return Path(source).name
+    return Path(source).name or Path(source).resolve().name
 
 
 def cell_error(name: str, row: int, column: str, reason: str) -> InputError:
     return InputError(f"{name}, row {row}, column {column!r}: the cell {reason}")
+
+
+def located(places: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(places) - most:,} more" if len(places) > most else ""
+    return ", ".join(places[:most]) + more
 
 
 def read_rows(
@@ -55,36 +62,39 @@ def read_rows(
     """
     wanted = Wanted(source_name(source), columns, optional)
     notes = Counter() if notes is None else notes
-    with ExitStack() as stack:
-        try:
-            for number, stored in _open(source, wanted, sheet, encoding, notes, stack):
-                if stored is None:
-                    notes["Empty rows left out"] += 1
-                    continue
-                row = {}
-                for column, value in stored.items():
-                    try:
-                        row[column] = to_cell(value)
-                    except Unreadable as error:
-                        raise cell_error(wanted.name, number, column, error.reason) from None
-                yield number, row
-        except InputError:
-            raise
-        # Libraries quote the content that they stumble on, so their messages are dropped.
-        except UnicodeError:
-            raise InputError(
-                f"{wanted.name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'} throughout. "
-                "Pass its encoding as encoding=, or save it again as UTF-8."
-            ) from None
-        except PermissionError:
-            raise InputError(
-                f"{wanted.name} can't be opened. Close it in Excel, or ask for access."
-            ) from None
-        except _DAMAGE as error:
-            raise InputError(
-                f"{wanted.name} is damaged, password-protected or not what its extension says "
-                f"({type(error).__name__}). Save or copy it again."
-            ) from None
+    with ExitStack() as stack, named_faults(wanted.name, encoding):
+        for number, stored in _open(source, wanted, sheet, encoding, notes, stack):
+            if stored is None:
+                notes["Empty rows left out"] += 1
+                continue
+            row = {}
+            for column, value in stored.items():
+                try:
+                    row[column] = to_cell(value)
+                except Unreadable as error:
+                    raise cell_error(wanted.name, number, column, error.reason) from None
+            yield number, row
+
+
+@contextmanager
+def named_faults(name: str, encoding: str | None) -> Iterator[None]:
+    """Libraries quote the content that they stumble on, so their messages are replaced."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeError:
+        raise InputError(
+            f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'} throughout. "
+            "Pass its encoding as encoding=, or save it again as UTF-8."
+        ) from None
+    except PermissionError:
+        raise InputError(f"{name} can't be opened. Close it in Excel, or ask for access.") from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{name} is damaged, password-protected or not what its extension says "
+            f"({type(error).__name__}). Save or copy it again."
+        ) from None
 
 
 def _open(
@@ -105,11 +115,11 @@ def _open(
             f"There is no file {str(source)!r}. Check the path; a relative one starts at {Path.cwd()}."
         )
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in _WORKBOOKS:
+    if suffix in WORKBOOKS:
         return _sheet_rows(Workbook(path, stack), wanted, sheet, notes)
     if sheet is not None:
         raise InputError(f"{wanted.name} is not a workbook, so it has no sheets. Leave sheet= out.")
-    if suffix in (".parquet", ".pq"):
+    if suffix in _PARQUET:
         file = stack.enter_context(pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False))
         batches = file.iter_batches(batch_size=256)
         frames = (batch.to_pandas(integer_object_nulls=True, ignore_metadata=True) for batch in batches)
@@ -122,7 +132,7 @@ def _open(
         return json_rows(open_text(path, encoding, notes, stack), wanted)
     raise InputError(
         f"{wanted.name} is not in a format that can be read. Save it as .csv, .tsv, .jsonl (each may be "
-        "gzipped, as .csv.gz), .xlsx or .parquet."
+        "gzipped, as .csv.gz), .xlsx or .parquet; or give HL7, or a folder of documents."
     )
 
 

@@ -1,20 +1,19 @@
-"""The user's own table as a Corpus."""
+"""The user's own reports and labels as a Corpus."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
 from nbhelpers.data.corpus import RESERVED, Corpus, Kind
+from nbhelpers.data.files.arrivals import is_arrival
 from nbhelpers.data.files.cells import fold
+from nbhelpers.data.files.checks import Findings, check_documents, check_labels
 from nbhelpers.data.files.dates import parse_dates
-from nbhelpers.data.files.documents import EXCEL_CELL_LIMIT, Document, Label, Layout, parse_documents, respell
-from nbhelpers.data.files.reader import Source, cell_error, read_rows, source_name
+from nbhelpers.data.files.documents import label_blanks, stream
+from nbhelpers.data.files.reader import Source, located, source_name
+from nbhelpers.data.files.rows import EMPTY, Document, Layout
 from nbhelpers.errors import InputError, unknown
-
-MAX_LABELS = 50_000
-_MISSING_WORDS = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", ".", "?"}
 
 Names = str | Sequence[str] | None
 
@@ -30,7 +29,8 @@ def as_names(names: Names) -> list[str]:
 def load_table(
     source: Source,
     *,
-    text: str,
+    text: str | None = None,
+    table: Source | None = None,
     labels: Names = None,
     multilabels: Names = None,
     id: str | None = None,
@@ -44,8 +44,12 @@ def load_table(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Corpus:
-    """Read labelled documents from a file or DataFrame. docs/file-formats.md describes the options."""
+    """Read labelled documents from a file, folder or DataFrame. docs/file-formats.md has the options."""
     name = source_name(source)
+    if is_arrival(source):
+        text = "text"
+    elif text is None:
+        raise InputError("The table source needs the option 'text': pass text=... as well.")
     tasks = _tasks(as_names(labels), as_names(multilabels))
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
     roles["facility"] = facility
@@ -56,27 +60,14 @@ def load_table(
         raise InputError("date_format is given without date. Name the column of dates with date=.")
 
     notes: Counter[str] = Counter()
-    rows = read_rows(source, columns=[*layout.columns, *tasks], sheet=sheet, encoding=encoding, notes=notes)
-    documents = []
-    for document in parse_documents(rows, layout, name=name, notes=notes):
-        if not document.text:
-            notes["Documents with an empty text left out"] += 1
-            continue
-        for column, value in (
-            (layout.patient, document.patient),
-            (layout.split, document.split),
-            (layout.date, document.dates),
-        ):
-            if column and not value:
-                raise cell_error(name, document.row, column, "is empty. Fill it in, or remove the row.")
-        documents.append(document)
-    if not documents:
-        raise InputError(
-            f"{name} has no row with a text in column {layout.text!r}. Check text= and the export."
-        )
-    notes[f"Texts at Excel's limit of {EXCEL_CELL_LIMIT:,} characters, probably cut off"] = sum(
-        document.cut_off for document in documents
+    read = stream(source, layout, table, list(tasks), sheet, encoding, notes)
+    documents, found = _usable(
+        read, layout, name if table is None else f"{name} with {source_name(table)}", notes
     )
+    found |= check_documents(documents, layout)
+    notes.update({note: len(places) for note, places in found.items()})
+    for document in documents:
+        label_blanks(document, layout)
 
     frame = pd.DataFrame(
         {
@@ -86,19 +77,67 @@ def load_table(
         }
     )
     for task, kind in tasks.items():
-        values = _one_spelling([document.labels[task] for document in documents], task, name, notes)
+        values, about = check_labels(documents, task, name if table is None else source_name(table), notes)
+        found |= about
         frame[task] = pd.Series(values, dtype=object if kind == "multi" else None)
     splits = None
     if layout.split:
         splits = pd.Series([document.split for document in documents], name="split")
         straddling = splits.groupby(frame["patient"]).nunique() > 1
         notes["Patients whom the split column puts in more than one split"] = int(straddling.sum())
-    dates = _latest_dates(documents, date_format, name, layout.date) if layout.date else None
+    dates = (
+        _latest_dates(documents, date_format, name if table is None else source_name(table), layout.date)
+        if layout.date
+        else None
+    )
     facilities = None
-    if layout.facility:
+    if layout.facility or any(document.facility for document in documents):
         facilities = pd.Series([document.facility for document in documents], name="facility")
         notes["Documents with a blank facility"] = int((facilities == "").sum())
-    return Corpus(name, frame, tasks, split=splits, dates=dates, notes=dict(+notes), facilities=facilities)
+    places = pd.Series([document.place for document in documents], name="place")
+    where = {note: located(about) for note, about in found.items() if about}
+    return Corpus(
+        name,
+        frame,
+        tasks,
+        split=splits,
+        dates=dates,
+        notes=dict(+notes),
+        facilities=facilities,
+        places=places,
+        where=where,
+    )
+
+
+def _usable(
+    read: Iterable[Document], layout: Layout, name: str, notes: Counter[str]
+) -> tuple[list[Document], Findings]:
+    documents, empty = [], []
+    problems: Findings = {}
+    for document in read:
+        if document.problem:
+            problems.setdefault(document.problem, []).append(document.place)
+        elif not document.text:
+            empty.append(document.place)
+        elif document.labels:  # else the table lacks its id, which the notes say
+            needed = (
+                (layout.patient, document.patient),
+                (layout.split, document.split),
+                (layout.date, document.dates),
+            )
+            for column in (column for column, value in needed if column and not value):
+                raise InputError(f"{name}, {document.place}, column {column!r}: the cell {EMPTY}")
+            documents.append(document)
+    for problem, places in problems.items():
+        notes[f"Reports left out: {problem} ({located(places, 100)})"] = len(places)
+    if not documents:
+        reasons = "".join(f" {note}: {count:,}." for note, count in (+notes).items())
+        if reasons and not empty:
+            raise InputError(f"{name} has no report with a text and labels.{reasons}")
+        raise InputError(
+            f"{name} has no row with a text in column {layout.text!r}. Check text= and the export."
+        )
+    return documents, {"Documents with an empty text left out": empty}
 
 
 def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
@@ -148,32 +187,6 @@ def _columns(roles: dict[str, str | None], tasks: dict[str, Kind]) -> dict[str, 
         if role != "text" and fold(column) == fold(columns["text"]):
             raise InputError(f"Column {column!r} is given both as {role}= and as text=. Choose one.")
     return columns
-
-
-def _one_spelling(values: list[Label], task: str, name: str, notes: Counter[str]) -> list[Label]:
-    """Write each label in its commonest spelling, and note labels that deserve a second look."""
-    counts = Counter(
-        label for value in values for label in ([value] if isinstance(value, str) else value or ())
-    )
-    spellings: dict[str, str] = {}
-    for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        spellings.setdefault(fold(label), label)
-    if not spellings:
-        raise InputError(f"{name}: column {task!r} has no labels. Fill it in, or leave the task out.")
-    if len(spellings) > MAX_LABELS:
-        raise InputError(
-            f"{name}: column {task!r} has {len(spellings):,} labels, and the limit is {MAX_LABELS:,}. "
-            "Group rare labels, or check that this is the right column."
-        )
-    numbers = Counter(float(label) for label in spellings if re.fullmatch(r"\d+(\.\d+)?", label))
-    notes[f"{task}: label spellings merged with one that differs only in case"] = len(counts) - len(spellings)
-    notes[f"{task}: labels kept apart that differ only in zeros, as 040, 40 and 40.0 do"] = sum(
-        count for count in numbers.values() if count > 1
-    )
-    notes[f"{task}: cells such as NA or NULL kept as labels (empty them if they mean unlabelled)"] = sum(
-        count for label, count in counts.items() if fold(label) in _MISSING_WORDS
-    )
-    return [respell(value, spellings) for value in values]
 
 
 def _latest_dates(documents: list[Document], date_format: str | None, name: str, column: str) -> pd.Series:

@@ -14,7 +14,7 @@ from typing import Any
 
 import charset_normalizer
 
-from nbhelpers.data.files.cells import fold, is_blank
+from nbhelpers.data.files.cells import MAX_CHARACTERS, fold, is_blank
 from nbhelpers.data.files.header import SEARCHED_ROWS, Stored, Wanted, header_names, rows_below
 from nbhelpers.errors import InputError
 
@@ -30,9 +30,11 @@ def open_text(path: Path, encoding: str | None, notes: Counter[str], stack: Exit
         sample = next((block for block in iter(lambda: file.read(1 << 20), b"") if not block.isascii()), b"")
         while not sample[-2:].isascii() and (more := file.read(2)):
             sample += more
-        match = charset_normalizer.from_bytes(
+        matches = charset_normalizer.from_bytes(
             sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-        ).best()
+        )
+        # It ranks by how prose-like each reading is, and can prefer "Âµm" to "µm".
+        match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
         if match is None:
             raise UnicodeError
         encoding = match.encoding
@@ -65,20 +67,44 @@ def delimited_rows(file: io.TextIOWrapper, wanted: Wanted, default: str, notes: 
     if start is None:
         raise wanted.not_found(candidates)
 
+    mark, width = delimiters[start], len(candidates[start])
+    taken: list[str] = []  # the lines of the row being read
+
+    def lines() -> Iterator[str]:
+        for line in chain(head[start:], file):
+            taken.append(line)
+            yield line
+
     def rows() -> Iterator[list[str]]:
-        number = start + 1
+        number, is_quoted = start + 1, '"' in head[start]
         try:
-            lines = chain(head[start:], file)
-            for row in csv.reader(lines, delimiter=delimiters[start], skipinitialspace=True, strict=True):
+            for row in csv.reader(lines(), delimiter=mark, skipinitialspace=True, strict=True):
+                if len(taken) > 1 and not is_quoted and _are_rows(taken, mark, width):
+                    raise InputError(
+                        f'{wanted.name}, row {number}: a cell starts with " and so takes in the next '
+                        f"{len(taken) - 1:,} line(s), which look like rows of their own. Export the table "
+                        "with quoting, or as .xlsx."
+                    )
+                is_quoted |= len(taken) > 1
+                taken.clear()
                 yield row
                 number += 1
-        except csv.Error:
-            raise InputError(
-                f"{wanted.name}, row {number}: a quoted cell ends in the wrong place, or never. "
-                'Write each " inside a quoted cell as "", or save the table as .xlsx.'
-            ) from None
+        except csv.Error as error:
+            fault = "a quoted cell ends in the wrong place, or never."
+            remedy = 'Write each " inside a quoted cell as "", or save the table as .xlsx.'
+            if "limit" in str(error):
+                fault = f"a cell is far over the limit of {MAX_CHARACTERS:,} characters."
+                remedy = "Shorten or remove it" + (', or close the " that opens it.' if taken[1:] else ".")
+            raise InputError(f"{wanted.name}, row {number}: {fault} {remedy}") from None
 
     return rows_below(candidates[start], start, islice(rows(), 1, None), wanted, notes, exact=True)
+
+
+def _are_rows(lines: list[str], mark: str, width: int) -> bool:
+    """Whether each line is as wide as the header. A little prose can have that many commas by chance."""
+    lines = [line for line in lines if line.strip()]
+    telling = width > 1 and (mark not in ",;" or (width - 1) * len(lines) >= 6)
+    return telling and all(line.count(mark) == width - 1 for line in lines)
 
 
 def _delimiter(line: str, default: str) -> str:

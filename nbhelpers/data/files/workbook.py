@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import openpyxl
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from nbhelpers.data.files.cells import Unreadable
+from nbhelpers.errors import InputError
 
+MAX_UNPACKED_BYTES = 2_000_000_000
 _PADDED = re.compile(r"(#,##)?(0+)(?:\.(0+))?")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
@@ -22,19 +24,25 @@ class Workbook:
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         def load(data_only: bool) -> Any:
-            file = stack.enter_context(path.open("rb"))
-            return stack.enter_context(
-                closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only))
-            )
+            reader = ExcelReader(stack.enter_context(path.open("rb")), read_only=True, data_only=data_only)
+            if sum(member.file_size for member in reader.archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{path.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Save it as .csv."
+                )
+            reader.read()
+            return reader
 
-        self._book = load(False)
+        reader = load(False)
+        self._book = reader.wb
+        parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        self._merged = cache(lambda title: _merged_down(reader.archive.open(parts[title])))
         # openpyxl gives either formulas or their results, and only both together show a missing result.
-        self._results: Callable[[], Any] = cache(lambda: load(True))
+        self._results: Callable[[], Any] = cache(lambda: load(True).wb)
         self.is_visible = {sheet.title: sheet.sheet_state == "visible" for sheet in self._book.worksheets}
 
     def rows(self, title: str) -> Iterator[list[object]]:
         """Every row from the first, empty ones too. A value merged over several rows stands in each."""
-        merged = _merged_down(self._book[title])
+        merged = self._merged(title)
         carried: dict[int, tuple[int, object]] = {}
         results = None
         for number, cells in enumerate(_cells(self._book[title]), 1):
@@ -58,10 +66,10 @@ def _cells(sheet: Any) -> Iterator[Any]:
     return iter(sheet.iter_rows())
 
 
-def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+def _merged_down(xml: IO[bytes]) -> dict[int, list[tuple[int, int]]]:
     """{first row: [(column index, last row)]}. Streaming openpyxl doesn't report merged cells."""
     merged: dict[int, list[tuple[int, int]]] = {}
-    with sheet._get_source() as xml:
+    with xml:
         tail = b""
         while block := xml.read(1 << 20):
             for reference in _MERGED.findall(tail + block):

@@ -15,7 +15,7 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
-from nbhelpers.data.files.documents import EXCEL_CELL_LIMIT
+from nbhelpers.data.files.rows import EXCEL_CELL_LIMIT
 from nbhelpers.errors import InputError
 from nbhelpers.storage import staged
 

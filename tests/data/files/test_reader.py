@@ -212,6 +212,13 @@ def test_a_formula_reads_as_its_stored_result_and_a_wrong_sheet_size_loses_no_ro
     assert [row["Site"] for row in cells(tmp_path / "b.xlsx", ["Report", "Site"])] == ["C18", "C50", ""]
 
 
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    path = workbook(tmp_path, [["Report"], ["x" * 30_000]])
+    monkeypatch.setattr("nbhelpers.data.files.workbook.MAX_UNPACKED_BYTES", 2 * path.stat().st_size)
+    with pytest.raises(InputError, match="unpacks to over"):
+        cells(path, ["Report"])
+
+
 def test_a_value_merged_over_rows_stands_in_each(tmp_path):
     rows = [["Report", "Site"], ["a", "C50"], ["b"], ["c"]]
     path = workbook(tmp_path, rows, lambda sheet: sheet.merge_cells("B2:B3"))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbhelpers.data.files import table
+from nbhelpers.data.files import checks
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.data.files.table import load_table
 from nbhelpers.errors import InputError
@@ -219,7 +219,7 @@ def test_refusals_name_the_place_and_quote_no_data(columns, options, message):
 
 
 def test_the_limit_on_labels(monkeypatch):
-    monkeypatch.setattr(table, "MAX_LABELS", 2)
+    monkeypatch.setattr(checks, "MAX_LABELS", 2)
     assert values(load({"Site": ["a", "b"]}), "Site") == ["a", "b"]
     with pytest.raises(InputError, match="3 labels, and the limit is 2"):
         load({"Site": ["a", "b", "c"]})

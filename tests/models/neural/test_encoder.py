@@ -252,6 +252,7 @@ def test_any_failure_of_the_hub_is_an_input_error(monkeypatch, error):
         raise error
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    monkeypatch.setattr(huggingface_hub, "model_info", fail)
     with pytest.raises(nb.InputError, match=f"could not be fetched.*{error.__name__}.*downloaded copy"):
         hub.locate("bluebert")
     with pytest.raises(nb.InputError, match="Did you mean 'bluebert'"):
