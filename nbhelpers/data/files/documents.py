@@ -20,7 +20,7 @@ _ROLES = ("case", "patient", "split", "date", "facility")
 # The columns that HL7 and a folder stand for, by the names that a person may give them.
 _FIELD_OF = {
     **{name: name for name in ("id", "text", "patient", "facility", "date", "place")},
-    **{"accession": "id", "mrn": "patient", "laboratory": "facility", "hospital": "facility"},
+    **{"accession": "id", "mrn": "patient", "laboratory": "facility"},
 }
 
 
@@ -187,8 +187,9 @@ def _with_entries(
             if layout.case and not entry.case:
                 raise cell_error(name, entry.row, layout.case, EMPTY)
             unused.discard(entry.row)
-            for role in "case", "patient", "split", "dates", "facility":
-                setattr(document, role, deepcopy(getattr(entry, role)) or getattr(document, role))
+            for role in (role for role in _ROLES if getattr(layout, role)):
+                attribute = "dates" if role == "date" else role
+                setattr(document, attribute, deepcopy(getattr(entry, attribute)))
             document.labels |= deepcopy(entry.labels)
             document.kept |= entry.kept
         yield document

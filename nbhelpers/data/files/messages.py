@@ -12,7 +12,8 @@ import hl7
 from nbhelpers.errors import InputError
 
 MAX_MESSAGE_CHARACTERS = 50_000_000  # with any PDF that it carries
-START = re.compile(r"(MSH|FHS|BHS)[^\w\s][^\w\s]{3,5}")
+# The field separator, then the other separators, each different from the rest.
+START = re.compile(r"(?:MSH|FHS|BHS)([^\w\s])(?:(?!\1)([^\w\s])(?![^\w\s]{0,3}\2)){3,5}(?:\1|$)")
 FRAMING = "\ufeff\x0b\x1c\x1a \t\n"
 
 # The library's own scan logs the text that it stumbles on, and drops all that follows a lone backslash.
@@ -124,7 +125,7 @@ def _orders(message: Any, number: int, notes: Counter[str]) -> Iterator[Order]:
                     _value(segment, 3, 2) or _value(segment, 3, 5) or _SECTIONS.get(_value(segment, 3), "")
                 )
                 order.sections.append((title, text))
-                only_addenda &= bool(_ADDENDUM.search(_whole(segment, 3)))
+                only_addenda &= bool(_ADDENDUM.search(_whole(segment, 3)) or _ADDENDUM.match(text))
                 order.addendum = announced or only_addenda
                 if _value(segment, 11) == "C":
                     order.status = "C"

@@ -8,6 +8,8 @@ from itertools import permutations
 import docx
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from pypdf import PdfWriter
 
@@ -128,6 +130,21 @@ def test_nothing_is_lost_or_doubled_when_an_accession_number_returns(tmp_path):
         "clash": "one accession number for two patients",
         "message 13": "a damaged message",
     }
+
+
+def test_an_addendum_sent_as_a_correction_erases_nothing(tmp_path):
+    path = feed(tmp_path, message("S1", "Left lung"), message("S1", "ADDENDUM: ALK+", status="C"))
+    assert texts(path) == {"S1": "Final diagnosis\nLeft lung\nADDENDUM: ALK+"}
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.integers(0, 12) | st.integers(0, 300), st.integers(0, 6), st.text("|^~\\&\r.X1", max_size=4))
+def test_a_damaged_message_harms_no_other(tmp_path_factory, at, cut, added):
+    whole = "\r".join(message("S1", r"a\.br\b", (GROSS, "1^Left", "CWE")))
+    path = feed(
+        tmp_path_factory.getbasetemp(), [whole[:at] + added + whole[at + cut :]], message("S2", "Colon")
+    )
+    assert texts(path)["S2"] == "Final diagnosis\nColon"
 
 
 def test_a_cut_batch_is_noted_and_what_is_no_feed_is_refused(tmp_path, monkeypatch):
