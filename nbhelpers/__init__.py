@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
+from nbhelpers.coding.audit import audit
 from nbhelpers.coding.batch import code_file
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
@@ -26,7 +27,7 @@ from nbhelpers.study.study import Study
 
 if TYPE_CHECKING:
     from nbhelpers import chapter, explorer, layers
-    from nbhelpers.display import plots
+    from nbhelpers.display import desk, plots
 
 __all__ = [
     "Corpus",
@@ -37,11 +38,13 @@ __all__ = [
     "Report",
     "Run",
     "Study",
+    "audit",
     "bootstrap_scores",
     "chapter",
     "clean_text",
     "code_file",
     "cutoff",
+    "desk",
     "explorer",
     "layers",
     "length_buckets",
@@ -59,6 +62,7 @@ __all__ = [
 # These take seconds to import, so they load on first use.
 _LAZY = {
     "chapter": "nbhelpers.chapter",
+    "desk": "nbhelpers.display.desk",
     "explorer": "nbhelpers.explorer",
     "layers": "nbhelpers.layers",
     "plots": "nbhelpers.display.plots",

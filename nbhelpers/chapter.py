@@ -6,22 +6,43 @@ import os
 import re
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
+from html import escape
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote as quote_url
 
 import pandas as pd
-from IPython.display import Markdown, display
+from IPython.display import HTML, Markdown, display
 
 from nbhelpers.analysis.bootstrap import verdicts
 from nbhelpers.cli.folders import working_folder
 from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots
-from nbhelpers.errors import unknown
+from nbhelpers.errors import AuditFailed, InputError, unknown
 from nbhelpers.progress import headless
+from nbhelpers.study.extending import ADDED
 from nbhelpers.study.published import Published
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 
-__all__ = ["baseline", "findings", "on_real_reports", "quote", "say", "source", "start"]
+__all__ = [
+    "AuditFailed",
+    "baseline",
+    "findings",
+    "link",
+    "on_real_reports",
+    "quote",
+    "say",
+    "source",
+    "start",
+]
+
+DEMO = "runs/demo"
+LAST_STUDY = Path(".last-study")
+# Parameters that name something to read, which may have been uploaded beside the notebook.
+_INPUTS = ("dataset", "reports", "table", "titles", "workbook", "earlier", "uncoded", "model_dir")
+_here: dict[str, Path] = {}  # "notebook": the folder in which this notebook is read
 
 _VERDICTS = {
     "better": "is **better**",
@@ -35,7 +56,7 @@ def start(namespace: dict[str, Any]) -> None:
     """Call as `chapter.start(globals())`, after the parameters cell and any values papermill injects.
 
     Gives each parameter its declared type, refuses a misspelt one, makes relative paths start from the
-    same folder as on the command line, and sets the look of plots and tables.
+    same folder as on the command line, says which study is used, and sets the look of plots and tables.
     """
     # Remembered, so that running this cell again leaves the annotated variables of later cells alone.
     declared = namespace.get("_parameters") or dict(namespace.get("__annotations__", {}))
@@ -49,13 +70,87 @@ def start(namespace: dict[str, Any]) -> None:
     for name, annotation in declared.items():
         namespace[name] = coerce(name, namespace[name], annotation)
 
+    opened = namespace.setdefault("_opened_in", Path.cwd())
     os.chdir(working_folder())
+    for name in declared.keys() & _INPUTS:
+        namespace[name] = _uploaded(namespace[name], opened)
+    if "study_dir" in declared:
+        _announce(namespace, makes_it="dataset" in declared)
+        _here["notebook"] = Path(namespace["study_dir"], "notebooks") if headless() else opened
     plots.style()
     pd.set_option("display.precision", 3)
     pd.set_option("display.max_rows", 100)
     pd.set_option("display.max_columns", 40)
     pd.set_option("display.max_colwidth", 100)
     pd.set_option("display.html.use_mathjax", False)  # a label with dollar signs is not an equation
+
+
+def _uploaded(value: Any, opened: Path) -> Any:
+    """JupyterLab uploads a file to the folder that it shows, which in a checkout is notebooks/."""
+    if isinstance(value, list):
+        return [_uploaded(each, opened) for each in value]
+    for folder in (opened, Path("notebooks")):
+        if isinstance(value, str) and not Path(value).exists() and (folder / value).exists():
+            return os.path.relpath(folder / value)
+    return value
+
+
+def _announce(namespace: dict[str, Any], makes_it: bool) -> None:
+    """In JupyterLab, a notebook left at the default follows the study that was last named in another."""
+    if namespace.get("model_dir"):
+        return
+    followed = ""
+    if not headless():  # a job does what its command says, whatever someone last looked at
+        with suppress(OSError):
+            if makes_it or namespace["study_dir"] != DEMO:
+                LAST_STUDY.write_text(namespace["study_dir"], encoding="utf-8")
+            elif (last := LAST_STUDY.read_text(encoding="utf-8")) != DEMO and Path(
+                last
+            ).expanduser().is_dir():
+                namespace["study_dir"] = last
+                followed = f" It is the one that you last named; `./{DEMO}` is the demo."
+    try:
+        study = Study.open(namespace["study_dir"])
+    except InputError:  # the notebook says so if it needs one
+        if makes_it:
+            say(f"This notebook makes **the study {quote(_short(namespace['study_dir']))}**.")
+        return
+    when = f"on {study.made}" if study.made else "on a date that it does not record,"
+    what = "**synthetic reports**" if study.synthetic else quote(study.name)
+    if added := study.notes.get(ADDED):
+        what += f", with {added:,} more that coders checked"
+    newer = "" if headless() else _newer(study)
+    say(f"**The study is {quote(_short(study.path))}**, made {when} from {what}.{followed}{newer}")
+
+
+def _newer(study: Study) -> str:
+    def age(other: Study) -> tuple[str, int]:
+        return other.made or "", other.notes.get(ADDED, 0)
+
+    others = []
+    for record in study.path.parent.glob("*/study.json"):
+        with suppress(InputError, OSError):
+            others.append(Study.open(record.parent))
+    newest = max((other for other in others if not other.synthetic), key=age, default=study)
+    if age(newest) <= age(study):
+        return ""
+    return f" **A newer one lies beside it**: {quote(_short(newest.path))}. To use that, set `study_dir`."
+
+
+def _short(path: str | os.PathLike[str]) -> str:
+    """A path from the working folder, or only its last name: notebooks are shared, outputs and all."""
+    whole = Path(path).expanduser().resolve()
+    return whole.relative_to(Path.cwd()).as_posix() if whole.is_relative_to(Path.cwd()) else whole.name
+
+
+def link(path: str | os.PathLike[str], words: str = "Saved as") -> None:
+    """Display a file's name, as a link that downloads it if it lies in the working folder."""
+    whole, name = Path(path).expanduser().resolve(), f"<code>{escape(_short(path))}</code>"
+    notebook = _here.get("notebook", Path()).resolve()
+    if whole.is_relative_to(Path.cwd()) and notebook.is_relative_to(Path.cwd()):
+        address = quote_url(Path(os.path.relpath(whole, notebook)).as_posix())
+        name = f'<a href="{address}" download="{escape(whole.name)}">{name}</a>'
+    display(HTML(f'<p class="tex2jax_ignore mathjax_ignore">{escape(words)} {name}.</p>'))
 
 
 def _injected(cells: list[str]) -> list[str]:

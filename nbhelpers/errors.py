@@ -1,4 +1,4 @@
-"""The one exception that bad input raises."""
+"""The one exception that bad input raises, and the one by which a notebook fails its audit."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,8 +6,18 @@ from difflib import get_close_matches
 MOST_LISTED = 60  # a task can have thousands of labels
 
 
-class InputError(ValueError):
+class _Sentence(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback, which would bury the message."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class InputError(_Sentence, ValueError):
     """Bad input. The message names the file, row, column or setting, and the remedy."""
+
+
+class AuditFailed(_Sentence):
+    """Raised by a notebook's last cell, so that `nbhelpers run` ends with a status of its own."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:

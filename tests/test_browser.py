@@ -1,4 +1,4 @@
-"""Notebook 10 as a person uses it: in Chromium, on a JupyterLab that the test starts on loopback."""
+"""Notebooks 10 and 16 as a person uses them: in Chromium, on a JupyterLab started on loopback."""
 
 import json
 import os
@@ -11,12 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import nbhelpers as nb
 
-NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "10_attention_rollout.ipynb"
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 PATIENCE = 300  # seconds: a bound for a hang, far above what a slow machine needs
 LAB_SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # or only the cells in view are on the page
@@ -77,16 +78,21 @@ def opened(notebook, folder, chromium):
         yield page
 
 
+def with_parameters(name, lines):
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = []
+            cell.source += f"\n{lines}" * ("parameters" in cell.metadata.get("tags", []))
+    return notebook
+
+
 def test_changing_the_document_and_the_method_changes_the_heat_map(chromium, tmp_path):
     study = nb.Study.create(tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=80), preset="smoke")
     for model in ("bert-first", "hisan"):
         study.train(model)
     texts = list(study.documents.query("split == 'test'")["text"])
-    notebook = nbformat.read(NOTEBOOK, as_version=4)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = []
-            cell.source += "\nexplained_documents = 3" * ("parameters" in cell.metadata.get("tags", []))
+    notebook = with_parameters("10_attention_rollout", "explained_documents = 3")
 
     with opened(notebook, tmp_path, chromium) as page:
         assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
@@ -110,3 +116,54 @@ def test_changing_the_document_and_the_method_changes_the_heat_map(chromium, tmp
         widget.get_by_role("textbox").blur()
         expect(left).to_have_text(own)
         assert widget.locator("img, mjx-container").count() == 0
+
+
+def test_a_coder_works_through_the_queue_across_a_restart(chromium, tmp_path):
+    study = nb.Study.create(
+        tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=120), preset="smoke"
+    )
+    model = nb.load_model(study.train("keywords", tasks="site").path)
+    new = study.documents.head(4)[["id", "text"]]
+    new["text"] += " <img src=x> $2 or $3"
+    path = tmp_path / "coded.xlsx"
+    options = {"id": "id", "target": 0.99, "include_text": True, "titles": study.titles}
+    nb.code_file(model, new, output=path, audit_share=0.3, seed=21, **options)
+    rows = pd.read_excel(path)
+    assert rows["audit_sample"].tolist() == [False, False, True, False]
+
+    with opened(with_parameters("16_review", 'workbook = "coded.xlsx"'), tmp_path, chromium) as page:
+        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        widget = page.locator(".jp-OutputArea-output > .widget-vbox")
+        report, candidates = widget.locator(".report"), widget.locator("button.mod-info")
+        expect(report).to_have_text(new["text"][0])
+        expect(widget).to_contain_text("4 answers left")
+        expect(candidates).to_have_count(3)
+        assert " ".join(report.locator("mark").first.inner_text().split()) in rows["site_evidence"][0]
+        assert widget.locator("img, mjx-container").count() == 0
+        with page.expect_download() as download:
+            page.get_by_role("link", name="coded.xlsx").click()
+        assert Path(download.value.path()).read_bytes() == path.read_bytes()
+
+        candidates.nth(1).click()
+        expect(report).to_have_text(new["text"][1])
+        widget.get_by_role("button", name="Skip").click()
+        expect(report).to_have_text(new["text"][2])
+        expect(candidates).to_have_count(0)
+        assert report.locator("mark").count() == 0 and "the model had" not in widget.inner_text()
+        widget.get_by_placeholder("Search").fill("LUN")
+        expect(widget.locator("option")).to_have_count(1)
+        widget.locator("option").click()
+        expect(widget.get_by_placeholder("Pick a code")).to_have_value("C34")
+        widget.get_by_role("button", name="Enter code").click()
+        expect(widget).to_contain_text(f"the model had site: {rows['site'][2]}")
+        expect(report).to_have_text(new["text"][3])
+        widget.get_by_role("button", name="Back").click()
+        expect(widget).to_contain_text("Entered: C34")
+
+        page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
+        assert new["id"][0] not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
+        page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        expect(report).to_have_text(new["text"][1])
+        expect(widget).to_contain_text("2 answers left")
+    assert pd.read_excel(path)["site_coder"].dropna().to_dict() == {0: rows["site_runner_up"][0], 2: "C34"}

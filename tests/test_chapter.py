@@ -161,3 +161,69 @@ def test_the_baseline_is_the_closest_run_that_covers_the_tasks():
     assert chapter.baseline(study, [own], "keywords") == alike
     assert chapter.baseline(study, [own, plain], "keywords") == plain
     assert chapter.baseline(study, [plain], "keywords") == "majority"
+
+
+@pytest.fixture
+def opening(monkeypatch):
+    """A function that starts a notebook with these parameters, and gives what it says and its study_dir."""
+
+    def start(cell='study_dir: str = "runs/demo"', *, live=True):
+        shown, namespace = [], after_running(cell)
+        monkeypatch.setattr(chapter, "say", shown.append)
+        monkeypatch.setattr(chapter, "headless", lambda: not live)
+        chapter.start(namespace)
+        return "".join(shown), namespace["study_dir"]
+
+    return start
+
+
+def test_a_notebook_says_which_study_it_uses(opening, make_study, edit_json, tmp_path, monkeypatch):
+    assert opening()[0] == ""
+    study = make_study("runs/demo")
+    assert opening()[0] == f"**The study is `runs/demo`**, made on {study.made} from `your table`."
+    edit_json(study.path / "study.json", lambda record: record.pop("made"))
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    said, _ = opening(f"study_dir: str = {str(study.path)!r}")
+    assert "`demo`" in said and "a date that it does not record" in said and str(tmp_path) not in said
+
+
+def test_only_a_live_notebook_follows_the_study_that_was_last_named(opening, make_study, edit_json):
+    edit_json(make_study("runs/demo").path / "study.json", lambda record: record.update(made="2020-01-01"))
+    make_study("runs/mine")
+    assert "A newer one lies beside it**: `runs/mine`" in opening()[0]
+    opening('study_dir: str = "runs/mine"')
+    said, folder = opening()
+    assert folder == "runs/mine" and "last named" in said and "newer" not in said
+    assert opening(live=False)[1] == "runs/demo"
+    assert opening('study_dir: str = "runs/demo"\ndataset: str = "synthetic"')[1] == "runs/demo"
+    assert opening()[1] == "runs/demo"
+
+
+def test_an_uploaded_file_is_found_and_an_output_is_linked(monkeypatch):
+    for folder in ("nbhelpers", "notebooks"):
+        Path(folder).mkdir()
+    for file in ("pyproject.toml", "notebooks/new.xlsx", "notebooks/both.xlsx", "both.xlsx"):
+        Path(file).touch()
+    monkeypatch.chdir("notebooks")
+    namespace = after_running(
+        'study_dir: str = "s"\nreports: str = "new.xlsx"\nearlier: list[str] = ["both.xlsx", "new.xlsx", "x"]'
+    )
+    shown = []
+    monkeypatch.setattr(chapter, "headless", lambda: False)
+    monkeypatch.setattr(chapter, "display", shown.append)
+    chapter.start(namespace)
+    assert Path(namespace["reports"]) == Path("notebooks/new.xlsx")
+    assert namespace["earlier"] == ["both.xlsx", namespace["reports"], "x"]
+    chapter.link("out/a <b>.xlsx")
+    chapter.link(Path.cwd().parent / "outside.xlsx")
+    assert 'href="../out/a%20%3Cb%3E.xlsx"' in shown[0].data and "<b>" not in shown[0].data
+    assert "<code>outside.xlsx</code>" in shown[1].data and "href" not in shown[1].data
+
+
+def test_bad_input_shows_as_its_sentence():
+    cells = [nbformat.v4.new_code_cell("import nbhelpers as nb\nnb.Study.open('nowhere')")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "in.ipynb")
+    with pytest.raises(papermill.PapermillExecutionError) as raised:
+        papermill.execute_notebook("in.ipynb", None, kernel_name="python3", language="python")
+    assert raised.value.traceback == [f"InputError: {raised.value.evalue}"]

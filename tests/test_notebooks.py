@@ -6,17 +6,19 @@ import json
 import os
 import random
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import openpyxl
 import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.cli import folders, jobs
+from nbhelpers.cli import folders, jobs, main
 
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
@@ -130,12 +132,12 @@ def test_it_uses_only_public_names(path):
     assert private_names("\n".join(cell.source for cell in code_cells(path))) == []
 
 
-def write_marked_table(path):
+def marked_table(count=200):
     """Every word and identifier holds the marker, so that any of them, shown anywhere, gives it away."""
     dice = random.Random(0)
     filler = [f"{MARKER}{first}{second}" for first in "bdkmt" for second in "aeiou"]
     rows = []
-    for number in range(200):
+    for number in range(count):
         site, side = dice.choice(["lung", "colon", "skin"]), dice.choice(["left", "right", ""])
         findings = dice.sample(["necrosis", "invasion", "ulcer"], dice.randint(1, 2))
         words = dice.choices(filler, k=dice.choice([20, 40, 120, 400]))
@@ -143,9 +145,7 @@ def write_marked_table(path):
         dice.shuffle(words)
         names = f"{MARKER}-{number}", f"{MARKER}-patient-{number // 2}"
         rows.append((*names, " ".join(words) + ".", site, side, ";".join(findings)))
-    pd.DataFrame(rows, columns=["Accession", "MRN", "Report", "Site", "Side", "Findings"]).to_csv(
-        path, index=False
-    )
+    return pd.DataFrame(rows, columns=["Accession", "MRN", "Report", "Site", "Side", "Findings"])
 
 
 @contextmanager
@@ -174,7 +174,7 @@ def running(folder, notebooks, parameters, **environment):
 
 
 def marked_parameters(folder):
-    write_marked_table(folder / "table.csv")
+    marked_table().to_csv(folder / "table.csv", index=False)
     columns = {"text": "Report", "id": "Accession", "patient": "MRN", "labels": ["Site", "Side"]}
     return {"dataset": "table.csv", **columns, "multilabels": ["Findings"], "reports": "table.csv"}
 
@@ -208,7 +208,9 @@ def test_it_executes(path, passes):
 def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
     study = passes["marked"]()
     copies = sorted(study.glob("notebooks/*.ipynb"))
-    assert [copy.name[:2] for copy in copies] == [path.name[:2] for path in NOTEBOOKS]
+    skipped = re.findall(r"(\d\d)_\w+: skipped", (study.parent / "terminal.txt").read_text(encoding="utf-8"))
+    assert skipped == ["16", "17"]  # they have no workbook; the test of three months searches them
+    assert [copy.name[:2] for copy in copies] + skipped == [path.name[:2] for path in NOTEBOOKS]
     for copy in copies:
         assert_ran_cleanly(copy)
     assert (study / "model_choice.html").is_file()
@@ -239,7 +241,7 @@ def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):
     coded = pd.read_excel(tmp_path / "table_coded.xlsx", index_col="id")
     table = pd.read_csv(tmp_path / "table.csv", index_col="Accession")
     assert list(coded.index) == list(table.index)
-    assert set(coded["model_id"]) == {run.path.name}
+    assert set(coded["model_id"]) == {nb.load_model(run.path).id}
     assert (coded["Site"] == table["Site"]).mean() > 0.95
 
     # What the report promises for the test documents is what coding them did.
@@ -247,3 +249,59 @@ def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):
     assert passing.any()
     promise = f"At 80%, {passing.sum()} of the {len(passing)} test reports pass in every field."
     assert promise in (study / "model_choice.html").read_text(encoding="utf-8")
+
+
+def test_three_months_of_the_guide(tmp_path, monkeypatch, capfd):
+    """Its own commands. In the third month the coders follow a new rule, which the model cannot know."""
+    guide = (NOTEBOOKS[0].parents[1] / "docs" / "your-own-data.md").read_text(encoding="utf-8")
+    commands = dict(reversed(re.findall(r"^nbhelpers run (\d\d) (.*)", guide.replace("\\\n", ""), re.M)))
+    monkeypatch.chdir(tmp_path)
+    table = marked_table(700).rename(columns={"Side": "Laterality"})
+    table["Laterality"] = table["Laterality"].replace("", "not applicable")
+    corpus = nb.load_corpus(
+        table[:250], text="Report", id="Accession", patient="MRN", labels=["Site", "Laterality"]
+    )
+    run = nb.Study.create("study", corpus, preset="smoke").train("keywords")
+    Path("study/choice.json").write_text(
+        json.dumps({"run": run.path.name, "tasks": run.tasks, "target": 0.8})
+    )
+    Path("new").mkdir()
+
+    def command(number, month, study, more=""):
+        words = commands[number].replace("2026-01", month).replace("study_dir study", f"study_dir {study}")
+        return main(["run", number, *shlex.split(f"{words} {more}")])
+
+    def code_and_audit(month, study, reports):
+        reports[["Accession", "MRN", "Report"]].to_excel(f"new/{month}.xlsx", index=False)
+        assert command("15", month, study, "-p audit_share 0.3") == 0
+        book = openpyxl.load_workbook(f"coded/{month}.xlsx")
+        header, *rows = book.active.iter_rows()
+        for cells, truth in zip(rows, reports.to_dict("records"), strict=True):
+            row = {name.value: cell for name, cell in zip(header, cells, strict=True)}
+            for task in run.tasks:
+                if row["audit_sample"].value or row[f"{task}_needs_review"].value:
+                    row[f"{task}_coder"].value = truth[task]
+        book.save(f"coded/{month}.xlsx")
+        return command("16", month, study)
+
+    assert code_and_audit("2026-01", "study", table[250:400]) == 0
+    assert (
+        command("17", "2026-01", "study", "-p uncoded new/2026-01.xlsx -p text Report -p id Accession") == 0
+    )
+    assert len(pd.read_excel("study/coded/label_next.xlsx")) == 100
+    assert main(["run", "14", "-p", "study_dir", "after-2026-01", "-p", "target", "0.8"]) == 0
+    assert code_and_audit("2026-02", "after-2026-01", table[400:550]) == 0
+    assert (
+        code_and_audit("2026-03", "after-2026-01", table[550:].replace({"Site": {"lung": "bronchus"}})) == 3
+    )
+
+    audit = nb.audit(sorted(Path("coded").glob("*.xlsx")))
+    assert audit.months.xs("Site", level="task")["verdict"].tolist() == ["met", "met", "falls short"]
+    first, second = (set(pd.read_excel(f"coded/2026-0{month}.xlsx")["model_id"]) for month in (1, 2))
+    assert first != second
+    copies = [*Path().glob("*/notebooks/*.ipynb")]
+    assert len(copies) == 8 and not any("failed" in copy.name for copy in copies)
+    printed = "".join(capfd.readouterr())
+    assert "All 3 files together" in printed and "The audit of 2026-03.xlsx failed" in printed
+    for text in [printed, *(PNG.sub("", copy.read_text(encoding="utf-8")) for copy in copies)]:
+        assert MARKER not in text.lower()

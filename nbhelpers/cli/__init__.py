@@ -8,21 +8,21 @@ from typing import Any
 
 from nbhelpers.cli import folders, jobs, runner
 from nbhelpers.cli.parameters import read_yaml
-from nbhelpers.errors import InputError
+from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.progress import log
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Returns the exit status: 0, 1 for a failure, 2 for bad input, 130 when interrupted."""
+    """Returns the exit status: 0, 1 for a failure, 2 for bad input, 3 for a failed audit, 130 on Ctrl-C."""
     arguments = _parser().parse_args(argv)
     try:
         if arguments.command == "init":
             _init(arguments.folder)
         else:
             _run(arguments.notebooks, _given(arguments.pairs, arguments.mappings))
-    except (InputError, runner.NotebookFailed, OSError) as error:
+    except (InputError, AuditFailed, runner.NotebookFailed, OSError) as error:
         print(f"nbhelpers: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 2 if isinstance(error, InputError) else 3 if isinstance(error, AuditFailed) else 1
     except KeyboardInterrupt:
         return 130
     return 0
@@ -87,11 +87,19 @@ def _run(wanted: list[str], given: dict[str, Any]) -> None:
     if (folder := folders.working_folder()) != Path.cwd():
         log(f"Relative paths start from {folder}, as they do in JupyterLab.")
         os.chdir(folder)
+    failed = None
     for job in planned:
         if job.skipped:
             log(f"{job.notebook.stem}: skipped, as none of its models was asked for")
+        elif job.lacks_workbook():
+            log(f"{job.notebook.stem}: skipped, as no workbook was given")
         else:
-            runner.run(job)
+            try:
+                runner.run(job)
+            except AuditFailed as error:  # the rest still run: this is when retraining is wanted most
+                failed = error
+    if failed:
+        raise failed
 
 
 def _init(folder: Path) -> None:

@@ -14,6 +14,7 @@ from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import Parameter, coerce, declarations
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.models import catalogue
+from nbhelpers.study.study import Study
 
 
 @dataclass
@@ -30,6 +31,12 @@ class Job:
     def skipped(self) -> bool:
         """Whether all the models asked for went to other notebooks."""
         return self.given.get("models") == []
+
+    def lacks_workbook(self) -> bool:
+        """Whether it has nothing to work on: only on the synthetic corpus are coders' entries made up."""
+        if "workbook" not in self.declared or any(map(self.values.get, ("workbook", "uncoded", "field"))):
+            return False
+        return (self.study_dir / "study.json").is_file() and not Study.open(self.study_dir).synthetic
 
     @property
     def study_dir(self) -> Path:

@@ -17,7 +17,7 @@ from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from nbhelpers.cli.jobs import Job
-from nbhelpers.errors import InputError
+from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.storage import claimed, sweep
 
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
@@ -68,6 +68,11 @@ def run(job: Job) -> None:
 
         try:
             _execute(job, running, out, _Tee(sys.stderr, log))
+        except AuditFailed as error:  # the notebook did all its work
+            print(error, file=log)
+            failed.unlink(missing_ok=True)
+            report("done, with a failed audit, in", finished)
+            raise
         except BaseException as error:
             if isinstance(error, InputError):  # other errors' messages may quote a report
                 print(error, file=log)
@@ -101,8 +106,9 @@ def _execute(job: Job, copy: Path, out: _Tee, err: _Tee) -> None:
                 record_timing=False,
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename == InputError.__name__:
-                raise InputError(error.evalue) from None
+            for kind in (InputError, AuditFailed):
+                if error.ename == kind.__name__:
+                    raise kind(error.evalue) from None
             raise NotebookFailed(
                 f"{error.ename} in cell [{error.exec_count}] of {job.notebook.stem}: {error.evalue}\n"
                 "The traceback is in the saved notebook."

@@ -4,8 +4,9 @@ import os
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,21 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.coding.review import REASONS, Review, drift
+from nbhelpers.coding.workbook import Sheet, save_entries
 from nbhelpers.data.corpus import Kind
+from nbhelpers.data.datasets.titles import read_titles
+from nbhelpers.data.files.arrivals import is_arrival
+from nbhelpers.data.files.cells import fold
 from nbhelpers.data.files.documents import Document, read_documents
 from nbhelpers.data.files.reader import Source, source_name
 from nbhelpers.data.files.table import Names, among, as_names
-from nbhelpers.data.files.writer import Columns, table_writer
+from nbhelpers.data.files.writer import table_writer
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.inference.model import Model
 from nbhelpers.inference.profile import Profile
-from nbhelpers.models.task import Task
 from nbhelpers.progress import bar, headless, log
 
+TARGET = 0.97
 CHUNK_DOCUMENTS = 256
 CHUNK_CHARACTERS = 2_000_000
 LOG_SECONDS = 30
@@ -37,6 +42,9 @@ class Coded:
     fields: for each task and for whole reports, how many passed, and the accuracy where the file has labels.
     profile: median length and share of unknown words, on val and in this file.
     notes: what the reader skipped or assumed, with counts.
+    answers, answers_saved: one a field of each document; and those of them that nobody need look at.
+    by_hand: the fields without a cut-off, which are always coded by hand.
+    check: whether the file's own labels show that the answers which passed meet their targets.
     """
 
     path: Path
@@ -47,6 +55,10 @@ class Coded:
     profile: pd.DataFrame
     warnings: list[str]
     notes: dict[str, int]
+    answers: int
+    answers_saved: int
+    by_hand: list[str]
+    check: pd.DataFrame
 
 
 def code_file(
@@ -59,13 +71,18 @@ def code_file(
     case: str | None = None,
     tasks: Names = None,
     blank_as_label: Names = None,
-    target: float = 0.97,
+    target: float | Mapping[str, float] = TARGET,
     report_cutoff: float | None = None,
     audit_share: float = 0.05,
     seed: int = 0,
     sheet: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
+    facility: str | None = None,
+    keep: Names = None,
+    include_text: bool = False,
+    titles: Source | None = None,
+    table: Source | None = None,
 ) -> Coded:
     """Write a row for each report or case of a file or DataFrame. docs/your-own-data.md has the columns."""
     if not isinstance(model, Model):
@@ -73,48 +90,96 @@ def code_file(
     for name, share in (("audit_share", audit_share), ("report_cutoff", report_cutoff or 0)):
         if not 0 <= share <= 1:
             raise InputError(f"{name} is {share}. Give a share from 0 to 1, such as 0.05 for 5%.")
-    for name in set(as_names(tasks)) - set(model.tasks):
+    by_field = target if isinstance(target, Mapping) else dict.fromkeys(model.tasks, target)
+    for name in {*as_names(tasks), *by_field} - set(model.tasks):
         raise unknown("task", name, model.tasks)
     chosen = [task for task in model.specs.values() if task.name in (as_names(tasks) or model.tasks)]
-    cutoffs = {task.name: model.cutoff(task.name, target=target) for task in chosen}
-    review = Review(cutoffs, report_cutoff, audit_share, seed)
+    targets = {task.name: by_field.get(task.name, TARGET) for task in chosen}
+
+    @cache
+    def cutoff(task: str, hospital: str) -> float | None:
+        return model.cutoff(task, target=targets[task], facility=hospital or None)
+
+    for name in targets:  # a bad target is refused before anything is read
+        cutoff(name, "")
+    review = Review(targets, cutoff, report_cutoff, audit_share, seed)
     path = _destination(source, output, overwrite)
+    labels = {task.name: task.labels for task in chosen}
+    if is_arrival(source):  # HL7 and a folder name these themselves
+        id, facility = id or "id", facility or "facility"
+    reading: dict[str, Any] = {
+        "id": id,
+        "case": case,
+        "facility": facility,
+        "sheet": sheet,
+        "encoding": encoding,
+    }
+    kept = list(dict.fromkeys(as_names(keep)))
+    if not include_text and fold(text) in map(fold, kept):
+        raise InputError(f"keep names {text!r}, the reports. Set include_text, which marks the file as such.")
+    book = Sheet(
+        path,
+        model,
+        chosen,
+        review,
+        read_titles(titles, labels),
+        {"text": text, **reading},
+        kept,
+        include_text,
+    )
 
     notes: Counter[str] = Counter()
     kinds: dict[str, Kind] = {task.name: "multi" if task.multilabel else "single" for task in chosen}
     documents = read_documents(
         source,
         text=text,
-        id=id,
-        case=case,
-        tasks=kinds,
-        known_labels={task.name: task.labels for task in chosen},
+        keep=kept,
+        table=table,
+        tasks=kinds | {f"{name}_needs_review": "single" for name in targets},
+        known_labels=labels,
         blank_as_label=among(model.tasks, as_names(blank_as_label)),
-        sheet=sheet,
-        encoding=encoding,
         notes=notes,
+        **reading,
     )
     lengths, unknown_shares = array("d"), array("d")
-    with table_writer(path, _columns(chosen)) as append:
-        for chunk in _chunks(_watched(documents)):
-            cleaned, probabilities = model.read([document.text for document in chunk])
-            append(_rows(model, chosen, chunk, cleaned, probabilities, review))
+    columns, look = book.columns(), book.look()
+    with table_writer(path, columns, look) as append:
+        for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
+            cleaned, found = model.read([document.text for document in chunk])
+            append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, found)])
             for measured in (Profile.of([each], model.view) for each in cleaned if each):
                 lengths.append(measured.words)
                 unknown_shares.append(measured.unknown_share)
         if not review.documents:
             raise InputError(f"{source_name(source)} has no row under its header. Export it again.")
+        usual = Profile(*(float(np.median(values or [0])) for values in (lengths, unknown_shares)))
+        warnings = drift(model.profile, usual)
+        look.sheets["about"] += book.about([*model.notices, *warnings])
+        save_entries(path)
 
-    found = Profile(*(float(np.median(values or [0])) for values in (lengths, unknown_shares)))
-    warnings = drift(model.profile, found)
-    log(f"{path.name}: {review.documents:,} documents coded, {review.needs_review:,} to review")
-    for warning in warnings:
-        log(f"Warning: {warning}")
-    profile = pd.DataFrame([asdict(model.profile), asdict(found)], ["val", "this file"])
-    reasons = {reason: review.reasons[reason] for reason in REASONS}
-    return Coded(
-        path, review.documents, review.needs_review, reasons, review.fields(), profile, warnings, dict(+notes)
+    coded = Coded(
+        path,
+        review.documents,
+        review.needs_review,
+        dict.fromkeys(REASONS, 0) | {reason: count for reason, count in review.reasons.items() if reason},
+        review.fields(),
+        pd.DataFrame([asdict(model.profile), asdict(usual)], ["val", "this file"]),
+        warnings,
+        dict(+notes),
+        review.documents * len(chosen),
+        review.answers_saved,
+        [task for task in targets if review.used[task] == {None}],
+        review.check(),
     )
+    log(
+        f"{path.name}: {coded.documents:,} documents coded, {coded.needs_review:,} to review; "
+        f"{coded.answers_saved:,} of {coded.answers:,} answers need no look"
+    )
+    if coded.by_hand:
+        log(f"Always by hand, having no cut-off at the target: {', '.join(coded.by_hand)}")
+    for warning in [*model.notices, *warnings]:
+        log(f"Warning: {warning}")
+    return coded
 
 
 def _destination(source: Source, output: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -131,48 +196,25 @@ def _destination(source: Source, output: str | os.PathLike[str], overwrite: bool
     return path
 
 
-def _columns(tasks: list[Task]) -> Columns:
-    columns: list[tuple[str, type]] = [("id", str), ("row", int)]
-    for task in tasks:
-        kinds = {"": list if task.multilabel else str, "_confidence": float, "_runner_up": str}
-        columns += [(task.name + ending, kind) for ending, kind in (kinds | {"_needs_review": bool}).items()]
-    columns += [("needs_review", bool), ("review_reason", str), ("model_id", str)]
-    [(name, count)] = Counter(name for name, _ in columns).most_common(1)
-    if count > 1:
-        raise InputError(
-            f"The task {name!r} has the name of another column of the output. Leave it out with tasks, "
-            "or rename its column and train again."
-        )
-    return dict(columns)
+def _without_own_answers(
+    documents: Iterable[Document], tasks: Iterable[str], notes: Counter[str]
+) -> Iterator[Document]:
+    """In a file that was coded before, a task's column holds a model's answers, which prove nothing."""
+    for document in documents:
+        for task in tasks:
+            if f"{task}_needs_review" in document.labels and document.labels.pop(task, None) is not None:
+                notes["Answers of an earlier coding, not scored as labels (nb.audit judges those)"] += 1
+        yield document
 
 
 def _rows(
-    model: Model,
-    tasks: list[Task],
-    chunk: list[Document],
-    cleaned: list[str],
-    found: dict[str, np.ndarray],
-    review: Review,
-) -> list[list[Any]]:
-    answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
-    rows = []
-    for number, (document, text, answer) in enumerate(zip(chunk, cleaned, answers, strict=True)):
-        flagged, reason = review.judge(document, answer, empty=not text)
-        row: list[Any] = [document.id, document.row]
-        for task in tasks:
-            label = answer[task.name] if text else None
-            runner_up = _runner_up(task, found[task.name][number]) if text else None
-            row += [label, round(answer[f"{task.name}_confidence"], 6), runner_up, task.name in flagged]
-        rows.append([*row, bool(reason), reason or None, model.id])
-    return rows
-
-
-def _runner_up(task: Task, probabilities: np.ndarray) -> str | None:
-    """The most probable label that is not in the answer."""
-    left_out = probabilities < task.threshold
-    if not task.multilabel:
-        left_out = np.arange(len(probabilities)) != probabilities.argmax()
-    return task.labels[np.where(left_out, probabilities, -1).argmax()] if left_out.any() else None
+    book: Sheet, chunk: list[Document], cleaned: list[str], found: dict[str, np.ndarray]
+) -> Iterator[dict[str, Any]]:
+    answers = book.model.answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
+    doubts = book.model.doubts(cleaned, found, book.review.targets)
+    for number, (document, answer) in enumerate(zip(chunk, answers, strict=True)):
+        verdict = book.review.judge(document, answer, not cleaned[number], doubts[number])
+        yield book.row(document, answer, {task: each[number] for task, each in found.items()}, verdict)
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -1,11 +1,11 @@
 """Which answers a person must check, and the running counts that describe a coded file."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,27 +28,75 @@ LENGTH_RATIO = 2.0
 UNKNOWN_RATIO, UNKNOWN_EXTRA = 1.5, 0.02
 
 
+MET, BROKEN, UNSURE = "met", "falls short", "cannot be told"
+
+
+def verdict(right: int, checked: int, target: float, *, passed: int) -> dict[str, Any]:
+    """Whether a fair sample of the answers that passed shows that they meet a target, which may be NaN."""
+    low, high = exact_interval(right, checked)
+    words = MET if low >= target else BROKEN if high < target else UNSURE
+    if not checked:
+        words = "unchecked" if passed else "all by hand"
+    elif np.isnan(target):
+        words = "no target"
+    accuracy = right / checked if checked else np.nan
+    return {
+        "checked": checked,
+        "accuracy": accuracy,
+        "low": low,
+        "high": high,
+        "target": target,
+        "verdict": words,
+    }
+
+
+class Judgement(NamedTuple):
+    """flagged: the tasks to check. reason: why the report needs review, or "". passed: but for the audit."""
+
+    flagged: list[str]
+    reason: str
+    passed: bool
+    audited: bool
+    empty: bool
+
+
 @dataclass
 class Review:
-    """The rule, and what it has decided so far. `cutoffs` is None for a task that never met the target."""
+    """The rule, and what it has decided so far.
 
-    cutoffs: Mapping[str, float | None]
+    `cutoff` takes a task and a hospital, and gives None where the target was never shown.
+    """
+
+    targets: Mapping[str, float]
+    cutoff: Callable[[str, str], float | None]
     report_cutoff: float | None
     audit_share: float
     seed: int
     reasons: Counter[str] = field(default_factory=Counter)
     needs_review: int = 0
     documents: int = 0
-    # (task or WHOLE, passed, right or None if unlabelled) -> documents
+    answers_saved: int = 0
+    used: dict[str, set[float | None]] = field(default_factory=lambda: defaultdict(set))
+    # (task or WHOLE, passed, right or None if unlabelled) -> documents; of all, and of the audit sample
     outcomes: Counter[tuple[str, bool, bool | None]] = field(default_factory=Counter)
+    sample: Counter[tuple[str, bool, bool | None]] = field(default_factory=Counter)
 
-    def judge(self, document: Document, answer: Mapping[Any, Any], empty: bool) -> tuple[list[str], str]:
-        """From a row of `Model.predict`: the tasks to check, and why the row needs review, or "" if not."""
-        confidence = {task: answer[f"{task}_confidence"] for task in self.cutoffs}
-        flagged = [task for task, least in self.cutoffs.items() if least is None or confidence[task] < least]
-        reason = ""
-        if empty or document.cut_off:
-            flagged, reason = list(self.cutoffs), EMPTY if empty else CUT
+    @property
+    def report_target(self) -> float | None:
+        """Whole reports are promised something only under a cut-off of their own."""
+        return min(self.targets.values()) if self.report_cutoff else None
+
+    def judge(self, document: Document, answer: Mapping[Any, Any], empty: bool, doubt: str) -> Judgement:
+        """From a row of `Model.predict`, and the model's reason to doubt the whole report, if it has one."""
+        confidence = {task: answer[f"{task}_confidence"] for task in self.targets}
+        flagged = []
+        for task in self.targets:
+            self.used[task].add(least := self.cutoff(task, document.facility))
+            if least is None or confidence[task] < least:
+                flagged.append(task)
+        reason = document.problem or (EMPTY if empty else CUT if document.cut_off else doubt)
+        if reason:
+            flagged = list(self.targets)
         elif flagged:
             reason = DOUBTFUL
         elif prod(confidence.values()) < (self.report_cutoff or 0):
@@ -58,17 +106,33 @@ class Review:
             task: None
             if (truth := document.labels.get(task)) is None
             else not empty and truth == answer[task]
-            for task in self.cutoffs
+            for task in self.targets
         }
-        self.outcomes.update((task, task not in flagged, right[task]) for task in self.cutoffs)
-        self.outcomes[WHOLE, not reason, None if None in right.values() else all(right.values())] += 1
-
-        if not reason and self._audited(document.id):
-            reason = AUDIT
+        outcomes = [(task, task not in flagged, right[task]) for task in self.targets]
+        outcomes.append((WHOLE, not reason, None if None in right.values() else all(right.values())))
+        self.outcomes.update(outcomes)
+        # Drawn from all rows: a field that passes is often in a report that another field sends to review.
+        passed, audited = not reason, self._audited(document.id)
+        if audited:
+            self.sample.update(outcomes)
+            reason = reason or AUDIT
+        elif reason != LOW:
+            self.answers_saved += len(self.targets) - len(flagged)
         self.documents += 1
         self.needs_review += bool(reason)
         self.reasons[reason] += 1
-        return flagged, f"{reason}: {', '.join(flagged)}" if reason == DOUBTFUL else reason
+        reason = f"{reason}: {', '.join(flagged)}" if reason == DOUBTFUL else reason
+        return Judgement(flagged, reason, passed, audited, empty)
+
+    def check(self) -> pd.DataFrame:
+        """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""
+        rows = {}
+        for name, target in {**self.targets, WHOLE: self.report_target or np.nan}.items():
+            counts = self.sample if self.outcomes[name, True, None] else self.outcomes
+            right, wrong = counts[name, True, True], counts[name, True, False]
+            passed = sum(self.outcomes[name, True, outcome] for outcome in (False, True, None))
+            rows[name] = verdict(right, right + wrong, target, passed=passed)
+        return pd.DataFrame.from_dict(rows, orient="index")
 
     def _audited(self, id: str) -> bool:
         # The prefix sets this apart from the split's hash, under which no test document would ever be drawn.
@@ -78,7 +142,10 @@ class Review:
     def fields(self) -> pd.DataFrame:
         """A row for each task and one for whole reports. The audit sample counts as passed."""
         rows = {}
-        for name, least in {**self.cutoffs, WHOLE: self.report_cutoff}.items():
+        strictest = {
+            task: max((c for c in used if c is not None), default=None) for task, used in self.used.items()
+        }
+        for name, least in {**strictest, WHOLE: self.report_cutoff}.items():
             (wrong, right, _), (passed_wrong, passed_right, unscored) = (
                 [self.outcomes[name, passed, outcome] for outcome in (False, True, None)]
                 for passed in (False, True)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from datetime import date
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -23,6 +24,7 @@ from nbhelpers.models.pieces import Pieces
 from nbhelpers.storage import FORMAT, digest, read_json, read_record, reading, staged, write_record
 from nbhelpers.study.answers import read_answers
 from nbhelpers.study.blending import choose_members
+from nbhelpers.study.extending import extended
 from nbhelpers.study.reopening import REREAD, by_id, differences
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
@@ -44,6 +46,7 @@ class Study:
         self.synthetic: bool = record["synthetic"]
         self.tasks: dict[str, Kind] = record["tasks"]
         self.notes: dict[str, int] = record["notes"]
+        self.made: str | None = record.get("made")  # format 1 has no date
         self.preset: str = record["choices"]["preset"]
         self.encoder: str = record["choices"]["encoder"]
         self.split_seed: int = record["choices"]["split_seed"]
@@ -95,6 +98,7 @@ class Study:
                     with staged(folder / "corpus" / f"{name}.parquet") as draft:
                         table.to_parquet(draft, index=False)
                 about = {key: getattr(corpus, key) for key in ("name", "synthetic", "tasks", "notes")}
+                about["made"] = date.today().isoformat()
                 # The preset's values are kept, so that a release with other values retrains nothing here.
                 with staged(folder / "study.json") as draft:
                     write_record(draft, {**about, "choices": choices, "preset_values": values})
@@ -129,6 +133,27 @@ class Study:
         record = read_record(folder / "study.json")
         with reading(folder / "study.json"):
             return cls(folder, record)
+
+    def extend(
+        self,
+        path: str | os.PathLike[str],
+        workbook: str | os.PathLike[str],
+        *,
+        patient: str | None = None,
+        reports: Source | None = None,
+        table: Source | None = None,
+    ) -> Self:
+        """A new study, whose train split also has the rows that coders checked. Val and test stay.
+
+        `reports`, with any `table`, is what was coded; it is needed where the workbook holds no text.
+        """
+        documents = self.documents
+        split, checked = documents.pop("split"), pd.Series(self.material.checked)
+        parts: dict[str, Any] = {"split": split, "checked": checked, "facilities": self.facilities}
+        parts |= {"notes": self.notes, "synthetic": self.synthetic}
+        corpus = Corpus(self.name, documents, self.tasks, self.evidence, self.titles, **parts)
+        corpus = extended(corpus, workbook, patient=patient, reports=reports, table=table)
+        return self.create(path, corpus, preset=self.preset, encoder=self.encoder, split_seed=self.split_seed)
 
     @property
     def documents(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from nbhelpers.cli import folders, main, runner
-from nbhelpers.errors import InputError
+from nbhelpers.errors import AuditFailed, InputError
 
 STUDY = 'study_dir: str = "runs/demo"\n'
 TRAINS = STUDY + "seeds: list[int] = [0]\nepochs: int | None = None\nsettings: dict = {}\n"
@@ -189,3 +189,16 @@ def test_only_a_default_run_of_the_current_source_refreshes_the_outputs():
     copy.write_text(copy.read_text().replace('"preset": "demo"', '"preset": "smoke"'))
     with pytest.raises(InputError, match="another preset"):
         refresh_outputs(["1"])
+
+
+def test_a_failed_audit_has_its_own_status_and_stops_nothing(monkeypatch):
+    started = []
+
+    def run(job):
+        started.append(job.name)
+        if job.name == "02_bert":
+            raise AuditFailed("Short.")
+
+    monkeypatch.setattr(runner, "run", run)
+    assert main(["run", "02", "08"]) == 3
+    assert started == ["02_bert", "08_scores"]

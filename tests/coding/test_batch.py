@@ -10,27 +10,6 @@ TARGET = 0.8
 WHOLE = "(whole report)"
 
 
-@pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    corpus = nb.load_corpus("synthetic", documents=400)
-    return nb.Study.create(tmp_path_factory.mktemp("study"), corpus, preset="smoke")
-
-
-@pytest.fixture(scope="module")
-def run(study):
-    return study.train("keywords")
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return nb.load_model(run.path)
-
-
-@pytest.fixture(scope="module")
-def table(study):
-    return study.documents.query("split == 'test'").reset_index(drop=True)
-
-
 @pytest.fixture
 def code(model, tmp_path):
     def code(source, **options):
@@ -46,12 +25,13 @@ def test_the_rows_are_the_saved_predictions_under_the_stored_cutoffs(code, table
     saved = run.predictions()
     assert rows["id"].tolist() == table["id"].tolist()
     assert set(rows["model_id"]) == {model.id}
+    doubted = np.array(model.doubts(*model.read(table["text"]))) != ""
     for task in model.tasks:
-        passed = saved[f"{task}_confidence"] >= (model.cutoff(task, target=TARGET) or np.inf)
+        passed = (saved[f"{task}_confidence"] >= (model.cutoff(task, target=TARGET) or np.inf)) & ~doubted
         assert list(map(list, rows[task])) == list(map(list, saved[task]))
         assert np.allclose(rows[f"{task}_confidence"], saved[f"{task}_confidence"], atol=1e-6)
         assert rows[f"{task}_needs_review"].tolist() == (~passed).tolist()
-        assert [task in reason for reason in rows["review_reason"].fillna("")] == (~passed).tolist()
+        assert [task in reason for reason in rows["review_reason"].fillna("")] == list(~passed & ~doubted)
         assert coded.fields.loc[task, "passed"] == passed.sum()
     flags = rows.filter(like="_needs_review")
     assert 0 < flags.mean(axis=None) < 1
@@ -176,6 +156,9 @@ def test_no_existing_file_is_lost(model, table, tmp_path):
         ({"audit_share": 5}, "audit_share is 5"),
         ({"report_cutoff": 97}, "report_cutoff is 97"),
         ({"target": 97}, "target accuracy is 97"),
+        ({"target": {"sight": 0.9}}, "Unknown task"),
+        ({"keep": "site"}, "has a column 'site' of its own"),
+        ({"keep": "Text"}, "Set include_text"),
         ({"tasks": "sight"}, "Unknown task"),
         ({"blank_as_label": "sight"}, "Unknown task in blank_as_label"),
         ({"text": "Report"}, "no column 'Report'"),
@@ -189,3 +172,50 @@ def test_bad_options_are_named(code, table, options, message):
 def test_a_file_without_rows_is_refused(code, table):
     with pytest.raises(nb.InputError, match="no row under its header"):
         code(table.head(0))
+
+
+def test_each_field_has_its_own_target_and_one_without_a_cutoff_is_always_by_hand(code, table, model):
+    assert model.cutoff("grade", target=0.99) is None
+    coded, rows = code(
+        table, tasks=["site", "grade"], target={"site": TARGET, "grade": 0.99}, audit_share=0.3
+    )
+    assert coded.by_hand == ["grade"]
+    assert rows["grade_needs_review"].all() and rows["needs_review"].all()
+    assert coded.fields.loc["site", "cutoff"] == model.cutoff("site", target=TARGET)
+    assert coded.answers == 2 * len(table)
+    assert 0 < coded.answers_saved == (~rows["site_needs_review"] & ~rows["audit_sample"]).sum()
+    assert rows["audit_sample"].any()  # though no report passed
+
+
+def test_each_report_is_held_to_the_cutoff_of_its_hospital(code, table, model, monkeypatch):
+    monkeypatch.setattr(model, "cutoff", lambda task, target, facility: 0 if facility == "Known" else None)
+    monkeypatch.setattr(model, "doubts", lambda cleaned, *_: [""] * len(cleaned))
+    source = table.head(3).assign(Hospital=["Known", "New", None])
+    coded, rows = code(source, tasks="site", facility="Hospital")
+    assert rows["site_needs_review"].tolist() == [False, True, True]
+    assert coded.by_hand == []
+    assert code(source, tasks="site")[1]["site_needs_review"].all()
+
+
+def test_a_report_that_the_model_doubts_goes_to_review_with_that_reason(code, table):
+    source = pd.DataFrame({"id": ["a"], "text": ["Right breast biopsy: cancelled"]})
+    coded, rows = code(source, tasks="site", target=0.5)
+    assert rows[["review_reason", "site_needs_review"]].to_numpy().tolist() == [["unfamiliar text", True]]
+    assert coded.reasons["unfamiliar text"] == 1
+
+
+def test_a_model_s_own_answers_are_not_scored_as_labels(code, table):
+    _, rows = code(table[["id", "text"]])
+    coded, _ = code(rows.assign(text=table["text"]))
+    assert coded.fields["labelled"].sum() == 0
+    assert any("earlier coding" in note for note in coded.notes)
+
+
+def test_labels_for_part_of_a_file_are_judged_on_the_audit_sample_alone(code, table):
+    options = {"tasks": "site", "audit_share": 0.3}
+    _, rows = code(table, **options)
+    passed, sampled = ~rows["site_needs_review"], rows["audit_sample"]
+    labels = rows["site"].mask(sampled, "wrong").mask(rows.index == (passed & ~sampled).idxmax())
+    check = code(table.assign(site=labels), **options)[0].check.loc["site"]
+    assert check[["checked", "accuracy", "verdict"]].tolist() == [(passed & sampled).sum(), 0, "falls short"]
+    assert code(table, **options)[0].check.loc["site", "checked"] == passed.sum()

@@ -3,8 +3,10 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,9 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Font
+from openpyxl.styles import Font, PatternFill
 from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.datavalidation import DataValidation
 
 from nbhelpers.data.files.rows import EXCEL_CELL_LIMIT
 from nbhelpers.errors import InputError
@@ -37,10 +40,23 @@ _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _SEPARATOR = re.compile(r"""[;,|\n]|^[\[{(]""")
 
 
+@dataclass(frozen=True)
+class Look:
+    """What only a workbook can have.
+
+    lists: for each column that people fill in, the range of cells to pick from.
+    sheets: the rows of further sheets. They are written last, so they may be added to until then.
+    """
+
+    hidden: Collection[str] = ()
+    lists: Mapping[str, str] = field(default_factory=dict)
+    sheets: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
+
+
 @contextmanager
-def table_writer(path: Path, columns: Columns) -> Iterator[Append]:
+def table_writer(path: Path, columns: Columns, look: Look | None = None) -> Iterator[Append]:
     """Yield a function that appends rows. The file appears only if the block ends well."""
-    formats = {".csv": _csv, ".xlsx": _xlsx, ".parquet": _parquet}
+    formats: dict[str, Any] = {".csv": _csv, ".xlsx": partial(_xlsx, look or Look()), ".parquet": _parquet}
     if path.suffix.lower() not in formats or path.is_dir():
         raise InputError(f"Can't write {path.name}. Name a file that ends in .xlsx, .csv or .parquet.")
     try:
@@ -52,7 +68,7 @@ def table_writer(path: Path, columns: Columns) -> Iterator[Append]:
         ) from None
 
 
-def _joined(value: Any) -> Any:
+def joined(value: Any) -> Any:
     """A set of labels as one cell, in a form that the reader takes back as the same set."""
     if not isinstance(value, list):
         return value
@@ -64,7 +80,7 @@ def _joined(value: Any) -> Any:
 @contextmanager
 def _csv(path: Path, columns: Columns) -> Iterator[Append]:
     def cell(value: Any) -> Any:
-        value = _joined(value)
+        value = joined(value)
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     # Excel needs the byte-order mark to take the file for UTF-8.
@@ -84,13 +100,15 @@ def _parquet(path: Path, columns: Columns) -> Iterator[Append]:
 
 
 @contextmanager
-def _xlsx(path: Path, columns: Columns) -> Iterator[Append]:
+def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("coded")
-    sheet.freeze_panes = "A2"
-    for number, (name, kind) in enumerate(columns.items(), 1):
-        width = max(len(name) + 4, 22 if kind in (str, list) else 0)
-        sheet.column_dimensions[get_column_letter(number)].width = width
+    sheet.freeze_panes = "B2"
+    letters = {name: get_column_letter(number) for number, name in enumerate(columns, 1)}
+    for name, kind in columns.items():
+        dimension = sheet.column_dimensions[letters[name]]
+        dimension.width = max(len(name) + 4, 22 if kind in (str, list) else 0)
+        dimension.hidden = name in look.hidden
     written = 1
 
     def append(rows: Sequence[Sequence[Any]]) -> None:
@@ -99,27 +117,52 @@ def _xlsx(path: Path, columns: Columns) -> Iterator[Append]:
         if written > EXCEL_ROW_LIMIT:
             raise InputError(f"A worksheet holds {EXCEL_ROW_LIMIT:,} rows. Write .csv or .parquet instead.")
         for row in rows:
-            sheet.append([_sheet_cell(sheet, _joined(value)) for value in row])
+            pairs = zip(columns, row, strict=True)
+            sheet.append([_cell(sheet, joined(value), name in look.lists) for name, value in pairs])
 
     with path.open("wb") as stream:  # opened now, so that a folder that can't be written stops the job early
-        header = [_sheet_cell(sheet, name) for name in columns]
-        for cell in header:
-            cell.font = Font(bold=True)
-        sheet.append(header)
+        sheet.append(_header(sheet, columns, look.lists))
         try:
             yield append
             sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{written}"
+            for name, cells in look.lists.items():
+                # It refuses nothing: the right code may be one that the model never met, or several.
+                choice = DataValidation(type="list", formula1=cells, allow_blank=True)
+                choice.add(f"{letters[name]}2:{letters[name]}{max(written, 2)}")
+                sheet.data_validations.append(choice)
+            for title, (names, *rows) in look.sheets.items():
+                other = book.create_sheet(title)
+                for letter in "ABC":
+                    other.column_dimensions[letter].width = 30
+                other.append(_header(other, names, ()))
+                for row in rows:
+                    other.append([_cell(other, value) for value in row])
         finally:
             book.save(stream)  # also after an error: only this removes openpyxl's temporary copy of the rows
 
 
-def _sheet_cell(sheet: Any, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
-    if len(text) > EXCEL_CELL_LIMIT:
-        raise InputError(f"A worksheet's cell holds {EXCEL_CELL_LIMIT:,} characters. Write .csv or .parquet.")
-    cell = WriteOnlyCell(sheet, text)
-    # openpyxl takes "=1+1" for a formula. The Text format stops a corrected code from becoming a date.
-    cell.data_type, cell.number_format = "s", "@"
+def _header(sheet: Any, names: Collection[str], to_fill: Collection[str]) -> list[Any]:
+    cells = [_cell(sheet, name) for name in names]
+    for name, cell in zip(names, cells, strict=True):
+        cell.font = Font(bold=True)
+        if name in to_fill:
+            cell.fill = PatternFill("solid", start_color="FFE699")
+    return cells
+
+
+def _cell(sheet: Any, value: Any, to_fill: bool = False) -> Any:
+    return put_text(WriteOnlyCell(sheet), value) if isinstance(value, str) or to_fill else value
+
+
+def put_text(cell: Any, value: str | None) -> Any:
+    """Make a worksheet's cell hold text, and keep whatever is typed into it as text."""
+    cell.value, cell.number_format = None, "@"  # or a corrected code would become a date
+    if value is not None:
+        text = _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+        if len(text) > EXCEL_CELL_LIMIT:
+            raise InputError(
+                f"A worksheet's cell holds {EXCEL_CELL_LIMIT:,} characters. Write .csv or .parquet."
+            )
+        cell.value = text
+        cell.data_type = "s"  # openpyxl takes "=1+1" for a formula
     return cell
