@@ -112,6 +112,7 @@ class NeuralSettings(Settings):
     dropout: Rate = 0.1
     label_width: Count = 400
     prior_bias: bool = False
+    label_titles: bool | Literal["icd-o-3"] = False
 
     device: Literal["auto", "cpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
@@ -138,6 +139,8 @@ class BertSettings(NeuralSettings):
     window: CountOrOff | None = None
     overlap: CountOrOff = 0
     max_windows: CountOrOff = 10
+    pretrain_epochs: Annotated[float, Field(ge=0)] = 0
+    pretrain_learning_rate: Positive | None = None
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -152,6 +155,7 @@ class WordSettings(NeuralSettings):
     vector_size: Count = 300
     vector_passes: Count = 10
     vector_scale: Positive = 0.4
+    whiten_vectors: bool = False
     min_documents: Count = 5
     max_words: Count = 5000
 

@@ -42,10 +42,10 @@ def write_bert(on_cpu):
     import torch
     from transformers import BertConfig, BertModel
 
-    def write(folder, *, vocabulary=(*SPECIAL, *PIECES, *UNUSED), kind=BertModel, seed=0):
+    def write(folder, *, vocabulary=(*SPECIAL, *PIECES, *UNUSED), kind=BertModel, seed=0, **changes):
         torch.manual_seed(seed)
         sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
-        model = kind(BertConfig(vocab_size=len(vocabulary), initializer_range=0.2, **sizes))
+        model = kind(BertConfig(vocab_size=len(vocabulary), **{"initializer_range": 0.2} | sizes | changes))
         with torch.no_grad():  # zero biases would hide any that the code forgot
             for name, values in model.named_parameters():
                 values.add_(0.1 * torch.randn_like(values) * name.endswith("bias"))
@@ -61,6 +61,14 @@ def tiny_encoder(tmp_path_factory, write_bert):
     """The path of a tiny random BERT. Tests share it: change only an `encoder_copy`."""
     folder = tmp_path_factory.mktemp("encoders") / "tiny"
     write_bert(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def plain_encoder(tmp_path_factory, write_bert):
+    """A random BERT that learns quickly. The large weights of `tiny_encoder` mix words up."""
+    folder = tmp_path_factory.mktemp("encoders") / "plain"
+    write_bert(folder, initializer_range=0.05, hidden_size=96, num_hidden_layers=1)
     return str(folder)
 
 

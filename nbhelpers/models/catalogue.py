@@ -35,6 +35,7 @@ CATALOGUE = {
     "plm-icd": Recipe("bert", "PlmIcdAttention", fixed={"window": 126, "max_windows": 40}),
     "cnn": Recipe("cnn", "MeanPool"),
     "cnn-ml": Recipe("cnn", "LabelAttention"),
+    "caml": Recipe("cnn", "CamlAttention"),
     "hisan": Recipe("hisan", "MeanPool"),
     "hisan-ml": Recipe("hisan", "LabelAttention"),
     "tfidf": Recipe("linear"),
@@ -45,6 +46,7 @@ CATALOGUE = {
     "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
 }
 BUILT_IN = tuple(CATALOGUE)
+WITH_QUERIES = ("LabelAttention", "CamlAttention", "PlmIcdAttention")
 BODIES = ("bert", "cnn", "hisan")
 SETTING_NAMES = sorted({name for family in FAMILIES.values() for name in family.settings.model_fields})
 
@@ -94,6 +96,8 @@ def resolve(model: str, preset: config.Preset, changes: Mapping[str, Any]) -> co
     values |= {**preset.get(model, {}), **_given(changes)}
     if "cleaning" in parts.fixed:
         values["cleaning"] = parts.fixed["cleaning"]
+    if parts.head not in WITH_QUERIES and not hasattr(parts.head, "aim"):
+        values.pop("label_titles", None)  # it would change the run's name and nothing else
     settings = FAMILIES[parts.family].settings.of(values)
     return settings if settings.uses_encoder else settings.of(values | {"encoder": "", "lowercase": None})
 

@@ -1,5 +1,6 @@
 """From an encoder's name to a folder of its files."""
 
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,6 +59,13 @@ def fingerprint(encoder: str) -> str:
         return encoder
     files = sorted({file for pattern in _SMALL_FILES + _WEIGHTS for file in folder.glob(pattern)})
     return digest({file.name: file_digest(file) for file in files})
+
+
+def copy_without_weights(encoder: str, target: Path) -> None:
+    source = locate(encoder)
+    target.mkdir()
+    for file in (file for pattern in _SMALL_FILES for file in source.glob(pattern)):
+        shutil.copyfile(file, target / file.name)
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Pieces:
         """The tokenizer of a named encoder. With `lowercase=None` its vocabulary decides."""
         folder = hub.locate(encoder)
         config = hub.read_config(folder)
-        loaded = _load_tokenizer(encoder, folder, config)
+        loaded = load_tokenizer(encoder)
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         if lowercase is None:
             lowercase = _is_uncased(tokenizer, folder)
@@ -106,21 +106,22 @@ def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny"
     return [pieces.split(text) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
-def _load_tokenizer(encoder: str, folder: Path, config: dict[str, Any]) -> Any:
+def load_tokenizer(encoder: str) -> Any:
     from transformers import AutoTokenizer
 
-    described = hub.transformers_config(folder)
+    folder = hub.locate(encoder)
+    config = hub.transformers_config(folder)
     with hub.reading(encoder, _READERS):
-        loaded = AutoTokenizer.from_pretrained(folder, config=described)
+        loaded = AutoTokenizer.from_pretrained(folder, config=config)
     # Some encoders are published with thousands of rows to spare. But without its vocabulary file a
     # tokenizer still loads, and turns every word into [UNK]; and a copy that broke off ends within a line.
-    spare, listed = config["vocab_size"] - len(loaded), folder / "vocab.txt"
+    spare, listed = config.vocab_size - len(loaded), folder / "vocab.txt"
     broken_off = listed.is_file() and not listed.read_bytes().endswith(b"\n")
     only_special = len(loaded) <= len(loaded.all_special_ids)
     if spare < 0 or only_special or (spare > _PADDED_ROWS and (broken_off or spare > len(loaded))):
         raise InputError(
             f"Encoder {encoder!r} has {len(loaded):,} pieces in its vocabulary but "
-            f"{config['vocab_size']:,} in config.json. Its vocab.txt or tokenizer.json is missing, "
+            f"{config.vocab_size:,} in config.json. Its vocab.txt or tokenizer.json is missing, "
             "is cut short or belongs to another model: copy it again."
         )
     return loaded

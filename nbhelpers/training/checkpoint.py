@@ -34,10 +34,10 @@ def save_checkpoint(path: Path, network: nn.Module, optimizer: Optimizer, progre
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"{number}/{name}": value for name, value in state.items()}
     numbers = {name: value for name, value in vars(progress).items() if name != "best"}
+    # Copies, since safetensors refuses weights that two layers share.
+    copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
     with staged(path) as draft:
-        save_file(
-            {k: v.cpu().contiguous() for k, v in tensors.items()}, draft, {"progress": json.dumps(numbers)}
-        )
+        save_file(copies, draft, {"progress": json.dumps(numbers)})
 
 
 def load_checkpoint(path: Path, network: nn.Module, optimizer: Optimizer) -> Progress:

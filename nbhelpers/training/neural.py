@@ -18,12 +18,13 @@ from nbhelpers.training.batches import Examples
 from nbhelpers.training.fit import SCORED, Assignment, Fit
 from nbhelpers.training.loop import train_network
 from nbhelpers.training.machine import shared_out
-from nbhelpers.training.vectors import read_vectors, standardise, word2vec
+from nbhelpers.training.queries import start_queries, title_ids
+from nbhelpers.training.vectors import read_vectors, standardise, whiten, word2vec
 
 _MOST_UNKNOWN = 0.25
 
-# The reader, every document's token ids, and a function that gives fresh starting weights.
-Inputs = tuple[Reader, list[np.ndarray], Callable[[], Any]]
+# The reader, every document's token ids, a function that gives fresh starting weights, and their seconds.
+Inputs = tuple[Reader, list[np.ndarray], Callable[[], Any], float]
 
 
 def fit(job: Assignment) -> Fit:
@@ -36,7 +37,8 @@ def fit(job: Assignment) -> Fit:
                 f"Task {part[0].name!r} has no label in the val split, so no epoch could be chosen. "
                 "Label some val documents, or leave the task out with `tasks`."
             )
-    reader, documents, start = _pieces(job) if settings.reads_pieces else _words(job, settings)
+    reader, documents, start, seconds = _pieces(job) if settings.reads_pieces else _words(job, settings)
+    titles = title_ids(job, reader) if settings.label_titles else None
     networks: list[Network] = []
     history: list[dict[str, Any]] = []
     for number, part in enumerate(parts):
@@ -48,6 +50,8 @@ def fit(job: Assignment) -> Fit:
         )
         torch.manual_seed(seed)
         network = Network(model, settings, part, start())
+        if titles:
+            start_queries(network, reader, titles, train.documents)
         if settings.prior_bias:
             for bias, prior in zip(network.biases, train.prior_logits(), strict=True):
                 bias.data.copy_(prior)
@@ -68,30 +72,33 @@ def fit(job: Assignment) -> Fit:
     }
     read = [len(np.unique(np.concatenate(reader.windows(n)))) / n if n else 1.0 for n in map(len, documents)]
     resolved = {"window": cast(PieceReader, reader).size} if hasattr(settings, "window") else {}
-    seconds = sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
+    seconds += sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
     )
 
 
 def _pieces(job: Assignment) -> Inputs:
-    from nbhelpers.models.neural.encoder import (
-        load_encoder,  # slow to import, and word models need none of it
-    )
+    # These are slow to import, and word models need none of it.
+    from nbhelpers.models.neural.encoder import load_encoder
+    from nbhelpers.training.pretraining import pretrained
 
     settings, reader = job.settings, make_reader(job.model, job.settings, job.view.pieces)
-    documents, _ = _tokenized(job, reader)
+    documents, key = _tokenized(job, reader)
     unknown = sum(np.count_nonzero(ids == reader.unknown) for ids in documents)
     if (share := unknown / max(sum(map(len, documents)), 1)) > _MOST_UNKNOWN:
         raise InputError(
             f"Encoder {settings.encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its "
             "vocabulary file and the setting lowercase, or choose an encoder for this language."
         )
-    # The dropout of a CNN or HiSAN is its own, and its encoder is frozen.
-    rates = (
-        settings.model_dump(include={"dropout", "attention_dropout"}) if hasattr(settings, "window") else {}
-    )
-    return reader, documents, partial(load_encoder, settings.encoder, **rates)
+    if not hasattr(settings, "window"):  # under a CNN or HiSAN the encoder is frozen, and has no dropout
+        return reader, documents, partial(load_encoder, settings.encoder), 0
+    encoder, seconds = settings.encoder, 0.0
+    if settings.pretrain_epochs:
+        train = [documents[row] for row in job.material.rows("train")]
+        encoder, seconds = pretrained(job.material.folder, settings, cast(PieceReader, reader), train, key)
+    rates = settings.model_dump(include={"dropout", "attention_dropout"})
+    return reader, documents, partial(load_encoder, encoder, **rates), seconds
 
 
 def _words(job: Assignment, settings: WordSettings) -> Inputs:
@@ -114,7 +121,8 @@ def _words(job: Assignment, settings: WordSettings) -> Inputs:
         make = partial(read_vectors, path, vocabulary)
         origin = [str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns]
     vectors = cache.arrays(["vectors", key, origin], lambda: {"vectors": make()})["vectors"]
-    return reader, documents, lambda: torch.from_numpy(standardise(vectors, settings.vector_scale))
+    vectors = whiten(vectors) if settings.whiten_vectors else vectors
+    return reader, documents, lambda: torch.from_numpy(standardise(vectors, settings.vector_scale)), 0
 
 
 def _tokenized(job: Assignment, reader: Reader) -> tuple[list[np.ndarray], list[Any]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from nbhelpers.errors import InputError
 
@@ -73,6 +74,18 @@ def _entries(stream: IO[bytes], count: int, size: int, binary: bool) -> Iterator
 
 def _numbers(line: bytes, size: int) -> np.ndarray:
     return np.array(line.split(), np.float32).reshape(size)
+
+
+def whiten(vectors: np.ndarray) -> np.ndarray:
+    """Give every direction the same spread, and every word the same length. Zero rows stay zero.
+
+    On a small corpus, word2vec leaves nearly all the spread in a few directions, and words look alike.
+    """
+    known, result = vectors.any(1), np.zeros_like(vectors)
+    if known.sum() > 1:
+        directions = np.linalg.svd(vectors[known] - vectors[known].mean(0), full_matrices=False)[0]
+        result[known, : directions.shape[1]] = normalize(directions)
+    return result
 
 
 def standardise(vectors: np.ndarray, scale: float) -> np.ndarray:

@@ -97,7 +97,9 @@ def build(name, kind="bert", **changes):
         classifier = NeuralModel(
             settings, make_reader(name, settings, view.pieces if reads_pieces else WORDS), networks
         )
-    return nb.Model(name, name, "", view, classifier, {task.name: task for task in TASKS}, {}, None)
+    return nb.Model(
+        name, name, "", view, classifier, {task.name: task for task in TASKS}, {}, None, None, [], True
+    )
 
 
 def parts(model):
@@ -355,7 +357,7 @@ def test_the_page_grows_linearly_and_a_threshold_thins_it():
 
 def test_the_encoder_is_put_back_after_a_failure(monkeypatch):
     model = build("bert-first")
-    monkeypatch.setattr(stock, "_call", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(stock, "call", lambda *args, **kwargs: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         model.explain(PLAIN, task="site")
     assert parts(model)[0].encoder.config._attn_implementation == "sdpa"

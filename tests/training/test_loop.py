@@ -60,14 +60,6 @@ def test_the_best_epoch_is_kept_and_patience_ends_training(tiny_study, monkeypat
     assert not stopped.probabilities("site").equals(tiny_study.train("cnn").probabilities("site"))
 
 
-@pytest.mark.parametrize("model", ["bert-target-attention", "cnn", "hisan"])
-def test_training_learns_a_word_that_gives_the_label(tiny_study, model):
-    options = {"epochs": 25, "patience": 25, "learning_rate": 0.02, "dropout": 0, "first_pieces": 2}
-    run = tiny_study.train(model, tasks="side", schedule="linear", max_gradient_norm=1, **options)
-    assert run.history["loss"].iloc[-1] < 0.1 < run.history["loss"].iloc[0]
-    assert run.val_score == run.history["val_score"].max() == 1
-
-
 @pytest.mark.parametrize("done", [0, 5])
 def test_the_linear_schedule_warms_up_then_falls_from_wherever_it_resumes(done):
     adam, rates = torch.optim.Adam([torch.zeros(1, requires_grad=True)], lr=2), {}

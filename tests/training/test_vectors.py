@@ -5,7 +5,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 import nbhelpers as nb
-from nbhelpers.training.vectors import read_vectors, standardise, word2vec
+from nbhelpers.training.vectors import read_vectors, standardise, whiten, word2vec
 
 WORDS = ["lung", "µm", "other", "colon"]
 FORMS = ["vectors.txt", "vectors.vec.bin", "vectors.txt.gz", "vectors.bin.gz"]
@@ -97,3 +97,14 @@ def test_vectors_are_centred_and_scaled_and_padding_is_zero():
     np.testing.assert_allclose(result[2:].mean(0), 0, atol=1e-5)
     assert result[2:].std() == pytest.approx(0.4)
     assert result.any(1).tolist() == [False] + [True] * 49
+
+
+def test_whitening_parts_words_that_lay_along_one_direction():
+    dice = np.random.default_rng(0)
+    alike = (dice.normal(size=(200, 1)) + 0.01 * dice.normal(size=(200, 16))).astype(np.float32)
+    alike[:2] = 0
+    white = whiten(alike)
+    spread = np.linalg.svd(white, compute_uv=False)
+    assert spread[0] < 1.3 * spread[-1] and not white[:2].any()
+    np.testing.assert_allclose(np.linalg.norm(white[2:], axis=1), 1, rtol=1e-5)
+    assert all(np.isfinite(whiten(alike[:rows])).all() for rows in (2, 3, 5))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.datasets.download import fetch, open_archive
-from nbhelpers.data.datasets.icd import label_sets
+from nbhelpers.data.datasets.icd import label_sets, title
 from nbhelpers.errors import InputError, unknown
 
 URL = "https://zenodo.org/record/3837305/files/codiesp.zip?download=1"
@@ -35,9 +35,16 @@ def load_codiesp(*, data_dir: str | Path, language: str = "en") -> Corpus:
     documents["category"] = label_sets(documents["id"], _categories(diagnoses))
     documents["procedure"] = label_sets(documents["id"], procedures)
     split = documents.pop("split")
+    named = [
+        (task, label, words)
+        for task in TASKS
+        for label in sorted(set().union(*documents[task]))
+        if (words := title(label, version=10, procedure=task == "procedure"))
+    ]
+    titles = pd.DataFrame(named, columns=["task", "label", "title"])
     if language == "en":  # the spans count characters of the Spanish text
-        return Corpus("codiesp", documents, dict(TASKS), split=split)
-    return Corpus("codiesp", documents, dict(TASKS), split=split, evidence=_evidence(quotes))
+        return Corpus("codiesp", documents, dict(TASKS), titles=titles, split=split)
+    return Corpus("codiesp", documents, dict(TASKS), titles=titles, split=split, evidence=_evidence(quotes))
 
 
 def _table(archive: zipfile.ZipFile, letter: str, columns: list[str]) -> pd.DataFrame:

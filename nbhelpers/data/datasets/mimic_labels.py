@@ -77,6 +77,7 @@ def label_stays(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A column of label lists a task, aligned with `ids`; and the titles: task, label, title."""
     tasks, columns, titles = _tasks(codes, labelling), {}, []
+    listed = dictionary.set_index(["kind", "code"])["title"].to_dict()
     if "procedure" not in tasks:
         counts["Tasks left out (procedure, codes): no procedures_icd table, or no stay in it"] = 2
     for task, pairs in tasks.items():
@@ -96,9 +97,12 @@ def label_stays(
             counts[f"{task}: stays kept unlabelled, having none on file"] = int((~coded).sum())
             labels = labels.where(coded, None)
         columns[task] = labels
-        named = pairs[["label", "kind", "code"]].drop_duplicates().merge(dictionary, on=["kind", "code"])
-        titles.append(named.loc[named["label"].isin(kept), ["label", "title"]].assign(task=task))
-    table = pd.concat(titles)[["task", "label", "title"]].sort_values(["task", "label"], ignore_index=True)
+        named = pairs.loc[pairs["label"].isin(kept), ["label", "kind", "code"]].drop_duplicates()
+        for label, kind, code in named.to_numpy().tolist():
+            own = listed.get((kind, code))
+            if words := own or icd.title(code, version=labelling.version, procedure=kind == "procedure"):
+                titles.append((task, label, words))
+    table = pd.DataFrame(sorted(titles), columns=["task", "label", "title"])
     return pd.DataFrame(columns), table
 
 

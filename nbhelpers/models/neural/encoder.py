@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
 from transformers.utils import logging
 
 from nbhelpers.errors import InputError
@@ -31,7 +31,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
     if config.model_type == "longformer":
         # Kept in the config, so that a model trained without global attention keeps its answers.
         config.first_is_global = True
-    with _quiet(), hub.reading(encoder, _WEIGHT_READERS):
+    with quiet(), hub.reading(encoder, _WEIGHT_READERS):
         model, report = AutoModel.from_pretrained(
             folder,
             config=config,
@@ -53,6 +53,18 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
     return model
 
 
+def load_masked_model(encoder: str, dropout: float, attention_dropout: float) -> Any:
+    """The encoder under its masked-language head, which is new if the folder holds none."""
+    body = load_encoder(encoder, dropout=dropout, attention_dropout=attention_dropout)
+    with quiet(), hub.reading(encoder, {}):
+        model = AutoModelForMaskedLM.from_pretrained(
+            hub.locate(encoder), config=body.config, dtype=torch.float32, use_kernels=False
+        )
+    setattr(model, model.base_model_prefix, body)  # its own lacks the pooler, which the classifiers use
+    model.tie_weights()
+    return model
+
+
 def encoder_config(model: Any) -> dict[str, Any]:
     """What `blank_encoder` needs, without the folder that the encoder came from."""
     return {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
@@ -64,8 +76,8 @@ def blank_encoder(config: dict[str, Any]) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The loading report is checked above; printed, it would put local paths into notebooks."""
+def quiet() -> Iterator[None]:
+    """Printed, the library's reports and bars would put local paths into notebooks."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

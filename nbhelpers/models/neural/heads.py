@@ -128,7 +128,13 @@ class LabelAttention(Head):
         return self.read(F.linear(states, *self.projection()), mask)
 
     def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
-        return masked_softmax(self.key(states) @ self.queries[label] / self.scale, mask)
+        return masked_softmax(self.keys(states) @ self.queries[label], mask)
+
+    def keys(self, states: Tensor) -> Tensor:
+        return self.key(states) / self.scale
+
+    def aim(self, labels: Tensor, queries: Tensor) -> None:
+        self.queries[labels] = queries
 
     def projection(self) -> tuple[Tensor, Tensor]:
         """One linear layer that gives each token's V W^c, then its M K' (or its K, where that is cheaper).
@@ -148,21 +154,38 @@ class LabelAttention(Head):
         return (masked_softmax(scores.mT, mask[:, None]) * votes.mT).sum(-1) + self.bias
 
 
-class PlmIcdAttention(_LinearHead):
-    """PLM-ICD (Huang et al. 2022): keys tanh(E W), raw states as values, an output vector a label."""
+class CamlAttention(_LinearHead):
+    """CAML (Mullenbach et al. 2018): each label has a query, and an output vector of its own."""
 
     method = "label-attention"
 
     def __init__(self, d: int, labels: int) -> None:
         super().__init__(d, labels)
-        self.key, self.queries = nn.Linear(d, d, bias=False), nn.Linear(d, labels, bias=False)
+        self.queries = nn.Linear(d, labels, bias=False)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        attention = masked_softmax(self.queries(self.key(states).tanh()).mT, mask[:, None])
+        attention = masked_softmax(self.queries.weight @ self.keys(states).mT, mask[:, None])
         return ((attention @ states) * self.weight).sum(-1) + self.bias
 
     def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
-        return masked_softmax(self.key(states).tanh() @ self.queries.weight[label], mask)
+        return masked_softmax(self.keys(states) @ self.queries.weight[label], mask)
+
+    def keys(self, states: Tensor) -> Tensor:
+        return states
+
+    def aim(self, labels: Tensor, queries: Tensor) -> None:
+        self.queries.weight[labels] = queries
+
+
+class PlmIcdAttention(CamlAttention):
+    """PLM-ICD (Huang et al. 2022): the same, with keys tanh(E W)."""
+
+    def __init__(self, d: int, labels: int) -> None:
+        super().__init__(d, labels)
+        self.key = nn.Linear(d, d, bias=False)
+
+    def keys(self, states: Tensor) -> Tensor:
+        return self.key(states).tanh()
 
 
 def head_class(head: str | type) -> type[Head]:

@@ -26,7 +26,7 @@ def stock_forward(encoder: Any, ids: Tensor, lengths: list[int], *, first_only: 
         if mask is not None and packed.supports(encoder):
             # transformers would wait for the GPU to see whether a 2-D mask hides anything.
             mask = (~real * torch.finfo(torch.float32).min)[:, None, None]
-        states = _call(encoder, padded.view(real.shape), attention_mask=mask).last_hidden_state
+        states = call(encoder, padded.view(real.shape), attention_mask=mask).last_hidden_state
         rows.append(states[:, 0] if first_only else states.flatten(0, 1).index_select(0, places))
     return torch.cat(rows)
 
@@ -34,11 +34,11 @@ def stock_forward(encoder: Any, ids: Tensor, lengths: list[int], *, first_only: 
 def attention(encoder: Any, ids: Tensor) -> list[Tensor]:
     """One window (tokens,) -> each layer's attention (tokens, tokens), averaged over its heads."""
     if encoder.config.model_type == "longformer":
-        output = _call(encoder, ids[None], output_attentions=True)
+        output = call(encoder, ids[None], output_attentions=True)
         firsts = output.global_attentions or [None] * len(output.attentions)
         return [_from_band(*layer) for layer in zip(output.attentions, firsts, strict=True)]
     with _eager(encoder):
-        layers = _call(encoder, ids[None], output_attentions=True).attentions
+        layers = call(encoder, ids[None], output_attentions=True).attentions
     layers = [layer[0, 0, : len(ids), : len(ids)] for layer in layers]
     if encoder.config.model_type == "big_bird":
         # In prediction each of its "random" blocks is the first, whose weights it reports only once.
@@ -48,7 +48,8 @@ def attention(encoder: Any, ids: Tensor) -> list[Tensor]:
     return layers
 
 
-def _call(encoder: Any, ids: Tensor, **options: Any) -> Any:
+def call(encoder: Any, ids: Tensor, **options: Any) -> Any:
+    """The library's output for ids (windows, tokens)."""
     config = encoder.config
     if getattr(config, "first_is_global", False):  # see `load_encoder`
         options["global_attention_mask"] = torch.zeros_like(ids)
@@ -60,7 +61,7 @@ def _call(encoder: Any, ids: Tensor, **options: Any) -> Any:
         # On so short a text it turns to full attention for good, so a twin with the same weights takes it.
         encoder = deepcopy(encoder, {id(each): each for each in [*encoder.parameters(), *encoder.buffers()]})
         with torch.device("meta"):  # the change makes layers and throws them away
-            encoder.set_attention_type("original_full")
+            encoder.base_model.set_attention_type("original_full")
     return encoder(input_ids=ids, **options)
 
 

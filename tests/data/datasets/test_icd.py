@@ -36,3 +36,18 @@ def test_common_labels_count_documents_and_ignore_row_order(rows):
     pairs = pd.DataFrame(map(tuple, rows), columns=["id", "label"])
     assert icd.common_labels(pairs, top=2, min_count=1) == ["d", "b"]
     assert icd.common_labels(pairs, top=None, min_count=2) == ["d", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("code", "version", "procedure", "start"),
+    [
+        ("4019", 9, False, "Unspecified essential hypertension"),
+        ("40.19", 9, True, "Other diagnostic procedures on lymphatic"),
+        ("n28.1", 10, False, "Cyst of kidney, acquired"),
+        ("r50", 10, False, "e.g. Drug induced fever; Fever, unspecified;"),
+        ("bw03zzz", 10, True, "Plain Radiography of Chest"),
+    ],
+)
+def test_a_code_has_its_title_and_a_category_examples(code, version, procedure, start):
+    assert icd.title(code, version=version, procedure=procedure).startswith(start)
+    assert icd.title(f"{code}xyz", version=version, procedure=procedure) == ""

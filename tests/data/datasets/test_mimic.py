@@ -53,12 +53,11 @@ def test_diagnoses_and_procedures_spelt_alike_stay_distinct(tmp_path):
     save(tmp_path / "D_ICD_PROCEDURES.csv", [("4019", "Lymphatic test")], ["icd9_code", "long_title"])
     corpus = load_mimic3(data_dir=tmp_path)
     assert corpus.documents["codes"][0] == ["40.19", "401.1", "401.9", "E879.0", "V45.81"]
-    assert corpus.titles.to_numpy().tolist() == [
-        ["codes", "40.19", "Lymphatic test"],
-        ["codes", "401.9", "Hypertension"],
-        ["diagnosis", "4019", "Hypertension"],
-        ["procedure", "4019", "Lymphatic test"],
-    ]
+    titles = corpus.titles.set_index(["task", "label"])["title"]
+    assert titles["codes", "40.19"] == titles["procedure", "4019"] == "Lymphatic test"
+    assert titles["codes", "401.9"] == titles["diagnosis", "4019"] == "Hypertension"
+    assert titles["diagnosis", "4011"] == "Benign essential hypertension"  # which the dictionary lacks
+    assert titles["category", "401"].startswith("e.g. Benign essential hypertension; ")
     assert corpus.documents["category"][0] == ["401", "E87", "V45"]
     assert load_mimic3(data_dir=tmp_path, category_rule="icd").documents["category"][0] == [
         "401",
@@ -255,7 +254,7 @@ def mimic4(tmp_path):
 def test_mimic4_uses_one_icd_version(mimic4, version, documents, title):
     corpus = load_mimic4(data_dir=mimic4, icd_version=version, category_rule="icd")
     assert corpus.documents[["text", *corpus.tasks]].to_numpy().tolist() == documents
-    assert set(corpus.titles["title"]) == {title}
+    assert corpus.titles.set_index(["task", "label"])["title"]["diagnosis", "E030"] == title
     assert [counted(corpus, words) for words in ("both ICD", "but no code", "Tasks left out")] == [1, 1, 2]
 
 
@@ -293,7 +292,7 @@ def test_mimic3_demo_tables(real_data, tmp_path):
     corpus = load_mimic3(data_dir=tmp_path)
     assert (len(corpus.documents), corpus.documents["patient"].nunique()) == (129, 100)
     assert corpus.notes == {"procedure: stays kept with an empty set, having none": 16}
-    for task, table, untitled in (("diagnosis", diagnoses, 20), ("procedure", procedures, 3)):
+    for task, table, untitled in (("diagnosis", diagnoses, 0), ("procedure", procedures, 2)):
         assert pairs(corpus, task) == set(zip(table["hadm_id"], table["icd9_code"], strict=True))
         assert table["icd9_code"].nunique() - (corpus.titles["task"] == task).sum() == untitled
     assert len(pairs(corpus, "codes")) == len(pairs(corpus, "diagnosis")) + 506 - 20

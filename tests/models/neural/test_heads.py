@@ -38,7 +38,12 @@ def plm_icd(head, E, label):
     return head.weight[label] @ weighted(scores, E) + head.bias[label]
 
 
+def caml(head, E, label):
+    return head.weight[label] @ weighted([head.queries.weight[label] @ e for e in E], E) + head.bias[label]
+
+
 LOOPS = {
+    "CamlAttention": caml,
     "MeanPool": mean_pool,
     "MaxPool": max_pool,
     "TargetAttention": equation_1,

@@ -67,7 +67,7 @@ def test_the_attention_that_is_explained_is_the_one_that_mixes_the_values(folder
 
 @pytest.mark.parametrize("model", ["bert-long", "bert-target-attention"])
 def test_it_trains_reads_distant_text_and_explains(folder, tiny_study, model):
-    run = tiny_study.train(model, encoder=folder, window=0, activation_checkpointing=True)
+    run = tiny_study.train(model, encoder=folder, window=0, activation_checkpointing=True, pretrain_epochs=1)
     loaded, texts = nb.load_model(run.path), ["the " * 80 + ending for ending in ("lung", "colon")]
     one, other = loaded.predict_proba(texts)["site"].to_numpy()
     assert np.abs(one - other).max() > 1e-6
