@@ -302,3 +302,24 @@ def test_public_samples(real_data):
     assert not any(word in each.text for each in reports for word in ("McMuffin", "Overshoot", "\\", "<CR>"))
     for kind, count in ("hl7", 5), ("rtf", 4), ("docx", 2):
         assert len(texts(samples / kind)) == count
+
+
+def test_a_feed_trains_a_model_that_codes_a_feed_and_a_folder(tmp_path, folder):
+    reports, sites = ["Left lung", "Colon"] * 60, ["C34", "C18"] * 60
+    old = feed(tmp_path, *(message(f"S{n}", text, mrn=n) for n, text in enumerate(reports)))
+    codes = pd.DataFrame({"Accession": [f"S{n}" for n in range(120)], "Site": sites})
+    corpus = nb.load_corpus(old, table=codes, id="Accession", labels="Site")
+    study = nb.Study.create(tmp_path / "study", corpus, preset="smoke")
+    model = nb.load_model(study.train("keywords").path / "model")
+
+    def coded(source, name, **options):
+        return pd.read_csv(nb.code_file(model, source, output=tmp_path / name, **options).path, dtype=str)
+
+    rows = coded(feed(tmp_path, TWO, name="new.hl7"), "feed.csv", keep="MRN")
+    assert rows[["id", "Site", "MRN", "facility"]].to_numpy().tolist() == [
+        ["S1", "C34", "007", "County Lab"],
+        ["S2", "C18", "8", "County Lab"],
+    ]
+    rows = coded(folder, "folder.csv").set_index("id")
+    assert list(rows["Site"][READ]) == ["C34"] * len(READ)
+    assert rows["review_reason"][list(PROBLEMS)].to_dict() == PROBLEMS
