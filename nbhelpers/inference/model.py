@@ -1,7 +1,7 @@
 """A trained model: raw text in, labels out."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -51,9 +51,9 @@ class Model:
     specs: dict[str, Task]
     calibrations: dict[str, Calibration]
     profile: Profile
-    familiar: Familiar
-    facilities: list[str]  # the known hospitals, each as `facility_key` gives it
-    synthetic: bool
+    familiar: Familiar = field(default_factory=lambda: Familiar(shortest=0))
+    facilities: list[str] = field(default_factory=list)  # the known ones, as `facility_key` gives them
+    synthetic: bool = False
 
     @property
     def notices(self) -> list[str]:

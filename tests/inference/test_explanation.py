@@ -128,7 +128,7 @@ def shown(page):
 
 VARIANTS = [
     *(
-        (name, {}) for name in CATALOGUE if name not in ("fragments", "trees", "ensemble")
+        (name, {}) for name in CATALOGUE if name not in ("fragments", "trees", "autocoder", "ensemble")
     ),  # in their own files
     *((name, {"kind": kind}) for kind in list(ENCODERS)[1:] for name in ("bert-mean-pool", "plm-icd")),
     *((name, {"word_vectors": "encoder"}) for name in ("cnn", "cnn-ml", "hisan", "hisan-ml")),

@@ -40,7 +40,7 @@ def test_every_model_takes_every_task_and_text_and_loads_again(study, model, set
         np.testing.assert_allclose(found[task], run.probabilities(task), atol=1e-5, equal_nan=False)
     np.testing.assert_allclose(found["site"].sum(axis=1), 1, atol=1e-5)
 
-    cut = model not in ("tfidf", "keywords", "fragments", "trees") or "first_pieces" in settings
+    cut = model not in ("tfidf", "keywords", "fragments", "trees", "autocoder") or "first_pieces" in settings
     empty, one_word, huge = run.predictions()["share_read"][:3]
     assert (empty, one_word, 0 < huge < 0.1) == (1, 1, cut)
     assert ("not read in full" in capsys.readouterr().out) == cut
