@@ -206,15 +206,14 @@ def findings(comparison: pd.DataFrame) -> None:
 def on_real_reports(*topics: str) -> None:
     """Display the published contrasts on these topics of results/plan.toml."""
     lines = ["**Not from your run:** these are the project's published runs, as in `00_findings`.\n"]
-    for row in pd.concat(map(Published().claims, topics)).to_dict("records"):
+    for _, row in pd.concat(map(Published().claims, topics)).iterrows():
         if row["verdict"] == "not run":
             lines.append(f"- {row['claim']}: not run yet.")
         else:
             lines.append(
-                "- {claim}: **{verdict}**. On the test split of `{dataset}`, `{first}` minus `{second}` is "
-                "{difference:+.3f} (95% interval {low:+.3f} to {high:+.3f}; seeds: {seeds:.0f}).".format(
-                    **row
-                )
+                f"- {row['claim']}: **{row['verdict']}**. On the test split of `{row['dataset']}`, "
+                f"`{row['first']}` minus `{row['second']}` is {row['difference']:+.3f} "
+                f"(95% interval {row['low']:+.3f} to {row['high']:+.3f}; seeds: {row['seeds']:.0f})."
             )
     say("\n".join(lines))
 

@@ -116,7 +116,9 @@ class Published:
     ) -> tuple[int, np.ndarray]:
         """-> the number of test patients, and the scores (seeds, 1 + resamples), on the same draws."""
         documents, folder = self.documents(dataset), Path(self.folder, dataset)
-        kept = (documents["split"] == "test") & documents["pieces"].between(*lengths, inclusive="left")
+        kept = (documents["split"] == "test") & documents["pieces"].between(
+            lengths[0], lengths[1], inclusive="left"
+        )
         kept &= documents[list(tasks)].notna().any(axis=1)
         patients, found = tuple(documents["patient"][kept]), []
         for seed in self.runs(dataset).query("name == @name")["seed"]:
