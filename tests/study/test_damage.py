@@ -71,7 +71,7 @@ def test_a_damaged_checkpoint_costs_only_time(tiny_study):
 def test_a_damaged_corpus_is_named(tiny_study):
     truncate(tiny_study.path / "corpus" / "documents.parquet")
     with pytest.raises(nb.InputError, match=r"documents\.parquet is damaged"):
-        tiny_study.train("keywords")
+        nb.Study.open(tiny_study.path).train("keywords")
 
 
 def test_dead_drafts_go_at_the_next_success_and_living_ones_stay(tiny_study, tmp_path):

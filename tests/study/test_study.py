@@ -100,7 +100,7 @@ def test_the_same_request_retrains_nothing(trained, monkeypatch, encoder_copy):
     assert not keywords.scratch
 
 
-@pytest.mark.parametrize("model", ["bert-max-pool", "cnn", "hisan", "tfidf"])
+@pytest.mark.parametrize("model", ["bert-multilabel-attention", "cnn-ml", "hisan-ml", "tfidf"])
 def test_every_other_setting_makes_another_request(trained, model):
     others = {"cleaning": "light", "schedule": "linear", "word_vectors": "encoder", "costs": [2]}
     others |= {
@@ -110,7 +110,7 @@ def test_every_other_setting_makes_another_request(trained, model):
         "adam_beta2": 0.5,
         "dropout": 0.3,
     }
-    others |= {"attention_dropout": 0.3, "text_rules": 1}
+    others |= {"attention_dropout": 0.3, "text_rules": 1, "pretrain_learning_rate": 0.5}
     requests = [{}, {"seed": 1}, {"tasks": "site"}]
     for name, value in trained.settings(model, first_pieces=9).items():
         if name in others:

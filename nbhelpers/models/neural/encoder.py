@@ -57,9 +57,16 @@ def load_masked_model(encoder: str, dropout: float, attention_dropout: float) ->
     """The encoder under its masked-language head, which is new if the folder holds none."""
     body = load_encoder(encoder, dropout=dropout, attention_dropout=attention_dropout)
     with quiet(), hub.reading(encoder, {}):
-        model = AutoModelForMaskedLM.from_pretrained(
-            hub.locate(encoder), config=body.config, dtype=torch.float32, use_kernels=False
+        model, report = AutoModelForMaskedLM.from_pretrained(
+            hub.locate(encoder),
+            config=body.config,
+            dtype=torch.float32,
+            use_kernels=False,
+            output_loading_info=True,
         )
+    for name in report["missing_keys"]:
+        if name.endswith(".bias"):  # transformers leaves Longformer's as whatever the memory held
+            torch.nn.init.zeros_(model.get_parameter(name))
     setattr(model, model.base_model_prefix, body)  # its own lacks the pooler, which the classifiers use
     model.tie_weights()
     return model

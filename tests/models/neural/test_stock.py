@@ -9,7 +9,7 @@ import transformers
 
 import nbhelpers as nb
 from nbhelpers.models.neural import stock
-from nbhelpers.models.neural.encoder import blank_encoder, encoder_config, load_encoder
+from nbhelpers.models.neural.encoder import blank_encoder, encoder_config, load_encoder, load_masked_model
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 1}
 IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
@@ -76,6 +76,14 @@ def test_it_trains_reads_distant_text_and_explains(folder, tiny_study, model):
         found = loaded.explain(texts[0], task="site", method=method)
         np.testing.assert_allclose(found.probabilities, one, atol=1e-5)
         assert found.table.weight.sum() == pytest.approx(1) and 0 < found.table.weight.iloc[-1] != 1 / 81
+
+
+def test_a_new_masked_language_head_starts_without_a_bias(folder):
+    torch.use_deterministic_algorithms(True)  # which fills memory that nothing has written with NaN
+    try:
+        assert not load_masked_model(folder, 0, 0).get_output_embeddings().bias.any()
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def test_checkpointing_keeps_the_gradient_of_long_and_short_windows_together(folder, build_network):
