@@ -10,7 +10,8 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-RANGES = {each.name: each.specifier for each in map(Requirement, PROJECT["dependencies"])}
+NEEDED = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["int8"]
+RANGES = {each.name: each.specifier for each in map(Requirement, NEEDED)}
 
 
 def test_every_dependency_is_pinned_inside_its_range():

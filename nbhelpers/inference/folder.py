@@ -16,10 +16,13 @@ from nbhelpers.models import catalogue
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
+from nbhelpers.progress import log
 from nbhelpers.storage import digest, file_digest, folder_digests, read_record, write_record
 
 _REMEDY = "Copy it again, or train and export the model again."
 RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
+LOWER = ("int8", "bfloat16")
+PRECISIONS = ("auto", "float32", *LOWER)
 SYNTHETIC_CORPUS = "synthetic reports"
 
 
@@ -68,7 +71,11 @@ def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
 
 
 def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
-    """Load an exported model or a run folder. `machine` takes device, precision and tokens_per_pass."""
+    """Load an exported model or a run folder. `machine` takes device, precision and tokens_per_pass.
+
+    With precision "int8" or "bfloat16" an encoder predicts faster and less exactly. Where it cannot, a line
+    says why, and the model predicts as usual; `Model.precision` tells which.
+    """
     folder, later = Path(path).expanduser(), {}
     if (folder / "run.json").is_file():
         if "answers" in (run := read_record(folder / "run.json")):
@@ -85,6 +92,9 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         )
     for name in machine.keys() - config.MACHINE:
         raise unknown("machine setting", name, sorted(config.MACHINE))
+    if (precision := machine.get("precision")) not in (None, *PRECISIONS):
+        raise unknown("precision", precision, PRECISIONS)
+    lower = machine.pop("precision") if precision in LOWER else None
     catalogue.check(machine)
     machine = {name: value for name, value in machine.items() if value is not None}
     record = model_record(folder, check_files=True) | later
@@ -102,7 +112,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         task: Calibration(**each) for task, each in zip(tasks, record["calibrations"], strict=True)
     }
     profile = Profile(**record["profile"])
-    return Model(
+    model = Model(
         name=name,
         id=record["id"],
         family=recipe.family,
@@ -115,6 +125,23 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         facilities=record.get("facilities", []),
         synthetic=record["synthetic"] if "synthetic" in record else _in_synthetic_run(folder),
     )
+    if lower and (reason := _lower(model, lower)):
+        log(f"{name} predicts as usual, not in {lower}: {reason}.")
+    return model
+
+
+def _lower(model: Model, precision: str) -> str:
+    """Lower each encoder in the model -> why none could be, or ""."""
+    classifier: Any = model.classifier
+    if model.family == "ensemble":
+        reasons = [_lower(member, precision) for member in classifier.members]
+        reason = "; ".join(dict.fromkeys(reasons)) if all(reasons) else ""
+    else:
+        has_encoder = getattr(model.view.settings, "reads_pieces", False)
+        reason = classifier.lower(precision) if has_encoder else "only a BERT-like encoder gains from it"
+    if not reason:
+        model.precision = precision
+    return reason
 
 
 def _in_synthetic_run(folder: Path) -> bool:

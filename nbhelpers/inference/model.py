@@ -25,6 +25,10 @@ OLDER = (
     "This model's cut-offs were stored by an older procedure, which certifies a target too readily. "
     "Run 14_model_choice on its study to recalibrate it, and export it to a new folder."
 )
+ROUNDED = (
+    "This model predicts in {}, and its cut-offs were set without that rounding. A few close answers can "
+    "differ from the exact model's, so have the audit sample checked."
+)
 
 
 def facility_key(facility: object) -> str:
@@ -54,12 +58,14 @@ class Model:
     familiar: Familiar = field(default_factory=lambda: Familiar(shortest=0))
     facilities: list[str] = field(default_factory=list)  # the known ones, as `facility_key` gives them
     synthetic: bool = False
+    precision: str | None = None  # "int8" or "bfloat16", if it was asked for and is in use
 
     @property
     def notices(self) -> list[str]:
         """What anyone who relies on its codes must be told."""
         older = not all(each.procedure for each in self.calibrations.values())
-        return [SYNTHETIC] * self.synthetic + [OLDER] * older
+        rounded = [ROUNDED.format(self.precision)] if self.precision else []
+        return [SYNTHETIC] * self.synthetic + [OLDER] * older + rounded
 
     @property
     def tasks(self) -> dict[str, str]:

@@ -11,9 +11,8 @@ from torch import distributed
 
 from nbhelpers.errors import InputError
 from nbhelpers.models.neural.network import choose_device
+from nbhelpers.models.neural.precision import HAS_BFLOAT16
 from nbhelpers.settings import NeuralSettings
-
-HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def join(settings: NeuralSettings) -> torch.device:

@@ -1,5 +1,6 @@
 """The BERT body: each window through the encoder on its own, then regrouped by document."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -28,6 +29,7 @@ class BertBody(Body):
         self.pooler = (pretrained or nn.Linear(self.width, self.width)) if pooled else None
         self.dropout = Dropout(settings.dropout)
         self.stock = not packed.supports(encoder)
+        self.engine: Callable[[WindowBatch], Tensor] | None = None  # encodes in a lower precision
 
     def forward(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:
         """-> states (documents, windows or pieces, d) and the mask of real ones."""
@@ -35,6 +37,8 @@ class BertBody(Body):
 
     def encode(self, batch: WindowBatch) -> Tensor:
         """-> the last layer, at each [CLS] (windows, d) if pooled, else everywhere (pieces, d)."""
+        if self.engine:
+            return self.engine(batch)
         forward = packed.packed_forward if batch.ids.is_cpu and not self.stock else stock_forward
         return forward(self.encoder, batch.ids, batch.lengths, first_only=bool(self.pooler))
 

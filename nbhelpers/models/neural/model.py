@@ -19,6 +19,7 @@ from nbhelpers.models.neural.network import (
     run_network,
     token_budget,
 )
+from nbhelpers.models.neural.precision import lowered, obstacle
 from nbhelpers.models.neural.readers import Reader, WordReader
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED, Weighing, in_original
@@ -29,11 +30,12 @@ from nbhelpers.storage import read_json, write_json
 
 @dataclass(eq=False, repr=False)
 class NeuralModel:
-    """One network for all tasks, or one a task."""
+    """One network for all tasks, or one a task. `twins` predict for them in a lower precision."""
 
     settings: NeuralSettings
     reader: Reader
     networks: list[Network]
+    twins: Sequence[Network] = ()
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -72,11 +74,17 @@ class NeuralModel:
         )
         logits: dict[str, np.ndarray] = {}
         budget = token_budget(self.settings, device)
-        for network in self.networks:
+        for network in self.twins or self.networks:
             with memory_advice(budget), torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
                 results = run_network(network.to(device), self.reader, documents, budget)
             logits |= zip(network.tasks, results, strict=True)
         return logits
+
+    def lower(self, precision: str) -> str:
+        """Predict in `precision` from now on, or say why not."""
+        if not (reason := obstacle(precision, self.networks[0].encoder, choose_device(self.settings))):
+            self.twins = [lowered(each, precision) for each in self.networks]
+        return reason
 
     def parameter_count(self) -> int:
         return sum(weights.numel() for network in self.networks for weights in network.parameters())

@@ -1,9 +1,9 @@
 """BertModel's forward pass with no padding at all: exact, and much the faster on a CPU.
 
-This is the only code that reaches into BERT's layers. A test holds it equal to the stock pass.
+Only this and `int8` reach into BERT's layers. A test holds it equal to the stock pass.
 """
 
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import torch
@@ -24,18 +24,23 @@ def supports(encoder: Any) -> bool:
 def packed_forward(bert: Any, ids: Tensor, lengths: list[int], *, first_only: bool) -> Tensor:
     """Windows end to end, (pieces,) -> last-layer states (pieces, d), or (windows, d) for [CLS] alone."""
     shapes = [(len(list(same)), length) for length, same in groupby(lengths)]
-    positions = torch.cat([torch.arange(length) for length in lengths])
-    tables = bert.embeddings
-    x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
-    x = _drop(tables.dropout, tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))
+    x, firsts = embed(bert, ids, lengths), [0, *accumulate(lengths[:-1])]
     for layer in bert.encoder.layer:
         only_first = first_only and layer is bert.encoder.layer[-1]
-        asking = x[positions == 0] if only_first else x
+        asking = x[firsts] if only_first else x
         rows = [(windows, 1) for windows, _ in shapes] if only_first else shapes
         context = _attend(layer.attention.self, asking, rows, x, shapes)
         x = _add_and_norm(layer.attention.output, context, asking)
         x = _add_and_norm(layer.output, layer.intermediate(x), x)
     return x
+
+
+def embed(bert: Any, ids: Tensor, lengths: list[int]) -> Tensor:
+    """-> the first layer's input (pieces, d)."""
+    positions = torch.cat([torch.arange(length) for length in lengths])
+    tables = bert.embeddings
+    x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
+    return _drop(tables.dropout, tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))
 
 
 def _drop(layer: nn.Dropout, x: Tensor) -> Tensor:
