@@ -5,11 +5,35 @@ BIN := .venv/bin
 LAB_SETTINGS := .venv/share/jupyter/lab/settings
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
+RUN := $(BIN)/python -m nbhelpers run
+DEMO := $(foreach name,$(sort $(notdir $(wildcard notebooks/[0-9][0-9]_*.ipynb))),demo-$(firstword $(subst _, ,$(name))))
+HALF_THE_CORES := import joblib; print(max(joblib.cpu_count(only_physical_cores=True) // 2, 1))
 
-.PHONY: study test lab bench outputs results install
+.PHONY: study test lab bench outputs results install $(DEMO)
 
 study: install
-	$(BIN)/python -m nbhelpers run $(ARGS)
+ifdef ARGS
+	$(RUN) $(ARGS)
+else
+	@OMP_NUM_THREADS=$$($(BIN)/python -c '$(HALF_THE_CORES)') $(MAKE) --no-print-directory -j2 $(DEMO)
+	@printf '\nDone. Run `make lab`, open runs/demo/notebooks, and start with 01_data_prep.\n'
+endif
+
+# The demo's networks are too small to keep several cores busy, so two notebooks run at a time.
+# Each waits for those whose runs it shows. 13 adds a run, so it follows those that show them all.
+$(DEMO): demo-%:
+	@$(RUN) $*
+demo-02 demo-06: demo-01
+demo-03: demo-02
+demo-04: demo-03
+demo-05: demo-04
+demo-07: demo-06
+demo-11 demo-12: demo-07
+demo-08 demo-09 demo-10: demo-05 demo-07
+demo-13: demo-08 demo-09 demo-10
+demo-14: demo-11 demo-12 demo-13
+demo-15 demo-16: demo-14
+demo-17: demo-16
 
 test: install .venv/.fresco
 	$(BIN)/python -m pytest $(ARGS)

@@ -1,4 +1,4 @@
-"""What every notebook needs: one set-up call, computed sentences, and the package's source on the page."""
+"""What every notebook needs: one set-up call, computed sentences, and scores in writing."""
 
 import ast
 import inspect
@@ -36,6 +36,7 @@ __all__ = [
     "say",
     "source",
     "start",
+    "written",
 ]
 
 DEMO = "runs/demo"
@@ -205,16 +206,12 @@ def findings(comparison: pd.DataFrame) -> None:
 
 def on_real_reports(*topics: str) -> None:
     """Display the published contrasts on these topics of results/plan.toml."""
+    claims = pd.concat(map(Published().claims, topics))
     lines = ["**Not from your run:** these are the project's published runs, as in `00_findings`.\n"]
-    for _, row in pd.concat(map(Published().claims, topics)).iterrows():
-        if row["verdict"] == "not run":
-            lines.append(f"- {row['claim']}: not run yet.")
-        else:
-            lines.append(
-                f"- {row['claim']}: **{row['verdict']}**. On the test split of `{row['dataset']}`, "
-                f"`{row['first']}` minus `{row['second']}` is {row['difference']:+.3f} "
-                f"(95% interval {row['low']:+.3f} to {row['high']:+.3f}; seeds: {row['seeds']:.0f})."
-            )
+    for row, gap in zip(claims.to_dict("records"), written(claims, "difference", "+.3f"), strict=True):
+        sides = f"On the test split of `{row['dataset']}`, `{row['first']}` minus `{row['second']}`"
+        found = f"**{row['verdict']}**. {sides} is {gap}, with {row['seeds']:.0f} seed(s)."
+        lines.append(f"- {row['claim']}: {'not run yet.' if row['verdict'] == 'not run' else found}")
     say("\n".join(lines))
 
 
@@ -225,6 +222,19 @@ def _clause(row: dict[Any, Any]) -> str:
     if row["verdict"] == "cannot be told" and row["low"] * row["high"] > 0:
         interval += "; clear of zero, but the adjusted p is too high"
     return f"{quote(row['run'])} {_VERDICTS[row['verdict']]} ({row['difference']:+.3f}, {interval})"
+
+
+def written(table: pd.DataFrame, value: str = "value", form: str = ".3f") -> pd.Series:
+    """Each row's `value` with its `low` and `high`, as "0.812 (0.790 to 0.834)"."""
+
+    def one(middle: float, low: float, high: float) -> str:
+        # No-break spaces keep an interval on one line in a narrow column.
+        interval = "" if pd.isna(low) else f" ({low:{form}}\xa0to\xa0{high:{form}})"
+        return "–" if pd.isna(middle) else f"{middle:{form}}{interval}"
+
+    return pd.Series(
+        [one(*row) for row in table[[value, "low", "high"]].to_numpy(float)], table.index, object
+    )
 
 
 def quote(name: object) -> str:

@@ -11,7 +11,7 @@ from nbhelpers.display.comparison import Comparison, side_by_side
 from nbhelpers.errors import InputError
 from nbhelpers.inference.heatmap import escape
 from nbhelpers.models.tokens import LAYERED
-from nbhelpers.progress import headless
+from nbhelpers.progress import headless, show_widget
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 
@@ -40,7 +40,7 @@ def show(
     elif headless():
         display(HTML(_first_view(Comparison(study), runs, tasks[0])))
     else:
-        display(Explorer(study, runs, tasks).box)
+        show_widget(Explorer(study, runs, tasks).box)
 
 
 def _first_view(comparison: Comparison, runs: Sequence[Run], task: str) -> str:
@@ -99,7 +99,7 @@ class Explorer:
         )
         self.pieces = widgets.Checkbox(description="Pieces", indent=False, layout={"width": "auto"})
         self.only = _menu("Show", [("all", ""), ("errors", "errors"), ("disagreements", "disagreements")])
-        self.truth = _menu("True class")
+        self.truth = _menu("True label")
         self.bucket = _menu("Length", [("any", ""), *((f"{name} pieces", name) for name in NAMES)])
         self.number = widgets.BoundedIntText(
             1, min=1, description="Document", layout={"width": "11em"}, style=_NARROW

@@ -1,5 +1,10 @@
 """The models' parts that the notebooks show and check by hand. Importing this imports torch."""
 
+from typing import Any, cast
+
+from torch import nn
+
+from nbhelpers.inference.model import Model
 from nbhelpers.models.neural.cnn import NgramFilters
 from nbhelpers.models.neural.heads import (
     CamlAttention,
@@ -10,6 +15,8 @@ from nbhelpers.models.neural.heads import (
     TargetAttention,
 )
 from nbhelpers.models.neural.hisan import HisanLevel
+from nbhelpers.models.neural.model import NeuralModel
+from nbhelpers.models.pieces import load_tokenizer
 from nbhelpers.models.terms.features import Features
 
 __all__ = [
@@ -22,4 +29,22 @@ __all__ = [
     "MeanPool",
     "NgramFilters",
     "TargetAttention",
+    "load_bert",
+    "trained_bert",
 ]
+
+
+def load_bert(encoder: str) -> tuple[Any, Any]:
+    """transformers' own tokenizer and model, for an encoder's short name, hub id or folder."""
+    from nbhelpers.models.neural.encoder import load_encoder  # slow to import, and most chapters need none
+
+    return load_tokenizer(encoder), load_encoder(encoder)
+
+
+def trained_bert(model: Model) -> tuple[Any, nn.Module, nn.Linear]:
+    """The encoder, the dense layer and the first task's classifier of a BERT that classifies from [CLS]."""
+    network: Any = cast(NeuralModel, model.classifier).networks[0]
+    head = network.heads[0]
+    classifier = nn.Linear(network.body.width, len(head.bias))
+    classifier.load_state_dict(head.state_dict())
+    return network.encoder, network.body.pooler, classifier

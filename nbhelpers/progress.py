@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -25,12 +25,20 @@ def headless() -> bool:
 
 
 def bar(iterable: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-    """The same items, with a bar when live. A batch job builds no widget: its state would be saved."""
+    """The same items, with a bar when live. It is text that wipes itself: a widget would be saved, dead."""
     if headless():
         return iterable
-    from tqdm.notebook import tqdm
+    from tqdm import tqdm
 
-    return tqdm(iterable, desc=description, total=total, leave=False)
+    return tqdm(iterable, desc=description, total=total, leave=False, file=sys.stdout, position=0)
+
+
+def show_widget(widget: Any) -> None:
+    """A widget lives only as long as its kernel, and a saved notebook cannot say so in its place."""
+    from IPython.display import Markdown, display
+
+    display(Markdown("*If there is no widget below, or an error in its place, run the notebook to here.*"))
+    display(widget)
 
 
 def log(message: str) -> None:

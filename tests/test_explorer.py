@@ -130,6 +130,7 @@ def test_patient_text_is_shown_only_on_request(tmp_path, monkeypatch, live):
     study.train("keywords")
     displayed, built, real = [], [], explorer.Explorer
     monkeypatch.setattr(explorer, "display", displayed.append)
+    monkeypatch.setattr(explorer, "show_widget", displayed.append)
     monkeypatch.setattr(explorer, "headless", lambda: not live)
     monkeypatch.setattr(explorer, "Explorer", lambda *args: built.append(1) or real(*args))
     explorer.show(study)

@@ -16,11 +16,12 @@ def test_outside_a_kernel_there_is_no_bar():
     assert progress.bar(items, "Reading") is items
 
 
-def test_only_a_client_that_can_answer_input_gets_a_widget(monkeypatch):
+def test_only_a_client_that_can_answer_input_gets_a_bar_and_it_is_no_widget(monkeypatch):
     monkeypatch.setenv("JPY_SESSION_NAME", "inherited from a JupyterLab terminal")
     with run_kernel() as client:
         for live, expected in [(False, "True True [1, 2]"), (True, "False False [1, 2]")]:
             messages = []
             client.execute_interactive(PROBE, allow_stdin=live, output_hook=messages.append, timeout=120)
-            assert "".join(message["content"].get("text", "") for message in messages).strip() == expected
-            assert any(message["msg_type"] == "comm_open" for message in messages) == live
+            printed = "".join(message["content"].get("text", "") for message in messages)
+            assert printed.split("\r")[-1].strip() == expected and ("Reading" in printed) == live
+            assert not any(message["msg_type"] in ("comm_open", "display_data") for message in messages)

@@ -88,18 +88,23 @@ def _run(wanted: list[str], given: dict[str, Any]) -> None:
         log(f"Relative paths start from {folder}, as they do in JupyterLab.")
         os.chdir(folder)
     failed = None
-    for job in planned:
+    for number, job in enumerate(planned, start=1):
         if job.skipped:
             log(f"{job.notebook.stem}: skipped, as none of its models was asked for")
         elif job.lacks_workbook():
             log(f"{job.notebook.stem}: skipped, as no workbook was given")
         else:
+            if len(planned) > 1:
+                log(f"\n{job.notebook.stem} ({number} of {len(planned)})")
             try:
                 runner.run(job)
             except AuditFailed as error:  # the rest still run: this is when retraining is wanted most
                 failed = error
     if failed:
         raise failed
+    if not wanted:
+        copies = planned[0].study_dir / "notebooks"
+        log(f"\nDone. Open {copies} in JupyterLab, and start with {planned[0].notebook.stem}.")
 
 
 def _init(folder: Path) -> None:

@@ -34,7 +34,7 @@ class Job:
 
     def lacks_workbook(self) -> bool:
         """Whether it has nothing to work on: only on the synthetic corpus are coders' entries made up."""
-        if "workbook" not in self.declared or any(map(self.values.get, ("workbook", "uncoded", "field"))):
+        if "workbook" not in self.declared or any(map(self.values.get, ("workbook", "uncoded", "task"))):
             return False
         return (self.study_dir / "study.json").is_file() and not Study.open(self.study_dir).synthetic
 

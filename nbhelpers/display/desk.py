@@ -19,7 +19,7 @@ from nbhelpers.data.files.reader import Source
 from nbhelpers.data.files.writer import joined
 from nbhelpers.errors import InputError
 from nbhelpers.inference.heatmap import COLOUR, escape
-from nbhelpers.progress import headless
+from nbhelpers.progress import headless, show_widget
 
 __all__ = ["show"]
 
@@ -38,7 +38,7 @@ def show(
     if not desk.texts:
         display(Markdown("This workbook holds no text. To work through it here, name the file of `reports`."))
         return
-    display(desk.box)  # while it is empty: a notebook saves a description of what it displays
+    show_widget(desk.box)  # while it is empty: a notebook saves a description of what it displays
     desk.start()
 
 

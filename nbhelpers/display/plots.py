@@ -21,9 +21,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from nbhelpers.analysis.bootstrap import MARGIN, SIGNIFICANCE
-from nbhelpers.errors import InputError
+from nbhelpers.display.diagrams import ROUTES, draw_route
+from nbhelpers.errors import InputError, unknown
 
-__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "show", "style"]
+__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "show", "strategies", "style"]
 
 # Okabe and Ito's colour-blind safe palette; the markers keep the families apart in greyscale.
 FAMILIES = {
@@ -164,6 +165,18 @@ def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
         keys.append(_key("epoch kept", marker="o", markersize=10, markerfacecolor="none"))
         for text in figure.legend(handles=keys, loc="outside right center", handlelength=4).get_texts():
             text.set_parse_math(False)
+    return figure
+
+
+def strategies(*models: str) -> Figure:
+    """A drawing of how each of these models, or of all, cuts a document and joins the parts."""
+    for model in set(models) - set(ROUTES):
+        raise unknown("drawing", model, ROUTES)
+    models = models or tuple(ROUTES)
+    across, down = min(len(models), 3), ceil(len(models) / 3)
+    with _figure(3.2 * across, 0.3 + 2.7 * down, "From a document to logits", None) as figure:
+        for place, model in enumerate(models, start=1):
+            draw_route(figure.add_subplot(down, across, place), model, colour(model))
     return figure
 
 

@@ -58,7 +58,8 @@ def train_network(
         started = time.monotonic() - progress.seconds
         model.train()
         with memory_advice(budget):
-            for rows in bar(batches[progress.step - epoch * len(batches) :], f"{title}, epoch {epoch + 1}"):
+            left = batches[progress.step - epoch * len(batches) :]
+            for rows in bar(left, f"{title}, epoch {epoch + 1} of {settings.epochs}"):
                 torch.manual_seed(step_seed(seed, progress.step, rank))
                 loss += accumulate_gradient(model, reader, train, rows, settings, scaler)
                 take_step(schedule, scaler, settings.max_gradient_norm)
