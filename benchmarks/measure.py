@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 Work = Callable[[], Any]
 
 
 def seconds(work: Work) -> float:
-    started = time.perf_counter()
+    """On one thread of a CPU these are CPU seconds, so that other jobs count for less."""
+    alone = torch.get_num_threads() == 1 and not torch.accelerator.is_available()
+    clock = time.process_time if alone else time.perf_counter
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def interleaved(works: list[Work], rounds: int) -> list[float]:
@@ -49,18 +51,3 @@ def product_rate() -> float:
     with torch.no_grad():
         best = min(seconds(lambda: torch.nn.functional.linear(x, weight)) for _ in range(5))
     return 2 * x.numel() * len(weight) / best / 1e9
-
-
-def gigaflop(work: Work) -> float:
-    """The matrix products that the work really does."""
-    aten = torch.ops.aten
-    attention = {
-        aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
-        aten._scaled_dot_product_flash_attention_for_cpu_backward: (
-            lambda grad, q, k, v, *_, **__: sdpa_backward_flop_count(grad, q, k, v)
-        ),
-    }
-    counter = FlopCounterMode(display=False, custom_mapping=attention)
-    with counter:
-        work()
-    return counter.get_total_flops() / 1e9

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from nbhelpers.models.neural.body import Body
 from nbhelpers.models.neural.dropout import Dropout
 from nbhelpers.models.neural.embedding import make_embedding
-from nbhelpers.models.neural.heads import dense, masked_softmax
+from nbhelpers.models.neural.heads import dense
 from nbhelpers.models.neural.readers import WindowBatch, WordBatch, real_places
 from nbhelpers.settings import HisanSettings
 
@@ -28,22 +28,35 @@ class HisanLevel(nn.Module):
     def forward(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> a vector a group (groups, size), and each member's importance g (groups, n)."""
         assert self.target is not None
-        A, V = self.self_attention(table, index)
-        Z = A @ V
-        scores = (Z * self.target[:, None]).sum(-1) / self.h**0.5
-        a = self.dropout(masked_softmax(scores, index[:, None] > 0))[..., None]
-        return (a * Z).sum(2).flatten(1), (a * A).sum(2).mean(1)
+        A, V, padding = self._attend(table, index)
+        # With Z = A V, the scores Z T are A (V T) and the result a Z is (a A) V, so Z is never built.
+        votes = F.linear(V.view(-1, self.target.numel()), torch.block_diag(*self.target)).view(len(V), 1, -1)
+        a = self.dropout(((A * votes).sum(0) / self.h**0.5).masked_fill(padding, -math.inf).softmax(0))
+        g = (A * a).sum(1).T.contiguous()[..., None]
+        return (g.mT @ V.transpose(0, 1)).view(len(index), -1), g.view(len(index), self.heads, -1).mean(1)
 
     def self_attention(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
+        A, V, _ = self._attend(table, index)
+        A, V = A.permute(2, 1, 0).contiguous(), V.transpose(0, 1)
+        return A.unflatten(0, (-1, self.heads)), V.unflatten(0, (-1, self.heads))
+
+    def _attend(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """-> A (keys, queries, b), V (n, b, h), and the mask of padding (n, b), where b is groups x heads.
+
+        Members come first: then the heads split off without a copy, and a softmax over a line's ten words
+        runs on all lines at once.
+        """
         projections = (self.query, self.key, self.value)
         if self.training and self.dropout.p:
-            X = self.dropout(F.embedding(index, table))
-            projected = [F.elu(p(X)) for p in projections]
+            X = self.dropout(F.embedding(index.T, table))
+            projected = [F.elu_(p(X.flatten(0, 1))) for p in projections]
         else:  # without dropout a word projects alike wherever it stands, so once is enough
-            projected = [F.embedding(index, F.elu(p(table))) for p in projections]
-        Q, K, V = (each.unflatten(-1, (self.heads, self.h)).transpose(1, 2) for each in projected)
-        return self.dropout(masked_softmax(Q @ K.mT / self.h**0.5, index[:, None, None] > 0)), V
+            projected = [F.embedding(index.T, F.elu_(p(table))) for p in projections]
+        Q, K, V = (each.view(index.shape[1], -1, self.h) for each in projected)
+        padding = (index.T == 0).repeat_interleave(self.heads, 1)
+        scores = (K.transpose(0, 1) @ Q.permute(1, 2, 0)).masked_fill(padding.T[..., None], -math.inf)
+        return self.dropout((scores / self.h**0.5).permute(1, 2, 0).softmax(0)), V, padding
 
 
 class HisanBody(Body):

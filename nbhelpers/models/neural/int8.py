@@ -34,6 +34,8 @@ class Int8Encoder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores next
+        # It would fuse each sum with its norm, into a kernel that is slower than the two.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         onnxruntime.disable_telemetry_events()  # Windows' own tracing does not heed the variable
         self.session = onnxruntime.InferenceSession(graph.model("x", x), options, ["CPUExecutionProvider"])
         self.bert = bert
@@ -66,8 +68,8 @@ class _Graph:
 
     def add_and_norm(self, block: Any, update: str, x: str) -> str:
         update, norm = self.linear(block.dense, self.rounded(update)), block.LayerNorm
-        inputs = update, x, norm.weight, norm.bias, block.dense.bias
-        return self.add("SkipLayerNormalization", *inputs, epsilon=norm.eps, domain=_FUSED)
+        total = self.add("Add", self.add("Add", update, block.dense.bias), x)
+        return self.add("LayerNormalization", total, norm.weight, norm.bias, epsilon=norm.eps)
 
     def rounded(self, x: str) -> tuple[str, str]:
         """-> whole numbers around 128, and each piece's step.
@@ -82,7 +84,7 @@ class _Graph:
         return self.add("QuantizeLinear", x, steps, middles, axis=1), step
 
     def linear(self, layer: nn.Linear, rounded: tuple[str, str]) -> str:
-        """Without the bias, which the next node adds. Each output has a step of its own."""
+        """Without the bias, which the caller adds. Each output has a step of its own."""
         steps = layer.weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT
         weights = (layer.weight / steps[:, None]).round().to(torch.int8).T
         return self.add(

@@ -3,6 +3,21 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from nbhelpers.layers import HisanLevel
+
+
+def test_a_level_equals_the_paper_s_equations():
+    torch.manual_seed(0)
+    level, table = HisanLevel(5, 6, 2), torch.randn(9, 5)
+    index = torch.tensor([[3, 1, 8, 3], [2, 7, 0, 0], [4, 0, 0, 0]])
+    layers, hidden = (level.query, level.key, level.value), torch.where(index > 0, 0, -torch.inf)[:, None]
+    Q, K, V = (F.elu(layer(table[index])).view(3, 4, 2, 3).transpose(1, 2) for layer in layers)
+    A = (Q @ K.mT / 3**0.5 + hidden[:, None]).softmax(-1)
+    a = ((A @ V * level.target[:, None]).sum(-1) / 3**0.5 + hidden).softmax(-1)[:, :, None]
+    torch.testing.assert_close(level.self_attention(table, index), (A, V))
+    torch.testing.assert_close(level(table, index), ((a @ A @ V).flatten(1), (a @ A).mean((1, 2))))
 
 
 @pytest.mark.parametrize("training", [False, True])
