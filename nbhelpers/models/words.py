@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 
 # Light cleaning leaves "pT2a," and "0/12" as typed. Numbers stay whole, and letters part from digits.
 _WORD = {"gao": re.compile(r"\S+"), "light": re.compile(r"\d+(?:[./]\d+)*|[^\W\d_]+|\S")}
@@ -15,7 +17,12 @@ _AFTER = re.compile(r" ?=? ?(\d+(?:\.\d+)?)")
 def words(cleaned: str, cleaning: str) -> list[str]:
     if cleaning == "gao":
         return cleaned.split()
-    return [word.lower() for word in _WORD[cleaning].findall(cleaned)]
+    return list(chain.from_iterable(map(_light_words, cleaned.split())))
+
+
+@lru_cache(maxsize=2**17)
+def _light_words(between_spaces: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD["light"].findall(between_spaces))
 
 
 def word_spans(cleaned: str, cleaning: str) -> list[tuple[int, int]]:
@@ -35,7 +42,7 @@ def signed_words(cleaned: str) -> Iterator[tuple[str, int, int]]:
 
 def common_words(texts: Iterable[str], cleaning: str, min_documents: int) -> list[str]:
     """The words in at least `min_documents` texts, commonest first. Repeats within a text count once."""
-    counts = Counter(word for text in texts for word in set(words(text, cleaning)))
+    counts = Counter(chain.from_iterable(set(words(text, cleaning)) for text in texts))
     return sorted((word for word, n in counts.items() if n >= min_documents), key=lambda w: (-counts[w], w))
 
 

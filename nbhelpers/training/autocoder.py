@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,11 +15,12 @@ from nbhelpers.models.task import Task
 from nbhelpers.models.terms.autocoder import FEWEST_FOR_TREES, Autocoder, SecondStage, Table, own_evidence
 from nbhelpers.models.terms.features import Features
 from nbhelpers.models.terms.linear import LinearModel
-from nbhelpers.models.terms.trees import Forest, TreeModel
+from nbhelpers.models.terms.trees import TreeModel
 from nbhelpers.progress import bar
 from nbhelpers.training.fit import Assignment, Fit, HeldOut
+from nbhelpers.training.labels import LabelWork
 from nbhelpers.training.material import labels_of
-from nbhelpers.training.svm import one_against_rest
+from nbhelpers.training.svm import Svm
 from nbhelpers.training.trees import grow
 from nbhelpers.training.validation import checked
 
@@ -52,17 +55,26 @@ def fit(job: Assignment) -> Fit:
     keywords, forests, cases = LinearModel(features, {}, {}), {}, {}
     known, new = ({t.name: np.zeros((*y[t.name].shape, 6), np.float32) for t in tasks} for _ in range(2))
     rounds = [(fold, known) for fold in by_patient] + [(fold, new) for fold in by_hospital]
-    steps = [(task, *each) for task in tasks for each in [*rounds, ((everything, ~everything), None)]]
-    for task, (learn, answer), evidence in bar(steps, job.title):
+    rounds.append(((everything, ~everything), {}))
+    steps, work = list(product(tasks, enumerate(rounds, 1))), LabelWork(job.work, job.title)
+    for task, (number, ((learn, answer), evidence)) in bar(steps, job.title):
         name, chosen = task.name, np.flatnonzero(learn & labelled[task.name])
-        weights, bias, forest = _first_stage(task, counts[chosen], y[name][chosen], job.seed)
-        if evidence is None:
+        x, truth, step = counts[chosen], y[name][chosen], f"{name}, fit {number} of {len(rounds)}"
+        # The cost that `keywords` would search val for, by a rule of thumb: a search would triple the time.
+        cost = float(np.clip(30 / max(len(chosen), 1), 0.1, 1))
+        weights, bias = Svm(x.sign(), l1=True, balanced=task.multilabel, seed=job.seed).fit(
+            truth, cost, partial(work.each, f"{step}, keywords")
+        )
+        forest = grow(
+            x, truth, job.seed, partial(work.each, f"{step}, trees"), fewest=FEWEST_FOR_TREES, quick=True
+        )
+        if not evidence:
             keywords.weights[name], keywords.biases[name], forests[name] = weights, bias, forest
             cases[name] = y[name].sum(axis=0)
         else:
             x = counts[np.flatnonzero(answer)]
             margins = (x.sign() @ weights.T).toarray() + bias
-            evidence[name][answer] = own_evidence(margins, forest.logits(x), y[name][chosen].sum(axis=0))
+            evidence[name][answer] = own_evidence(margins, forest.logits(x), truth.sum(axis=0))
 
     trusted = {name: each & ~material.checked[rows] for name, each in labelled.items()}
     stage, logits = _second_stage(tasks, known, y, trusted, by_patient)
@@ -96,20 +108,6 @@ def folds(groups: np.ndarray, patients: np.ndarray, count: int, seed: int) -> li
         filled[fold_of[each]] += sizes[each]
     answered = [fold_of[group] == fold for fold in range(len(filled))]
     return [(~pd.Series(patients).isin(patients[each]).to_numpy(), each) for each in answered]
-
-
-def _first_stage(
-    task: Task, counts: sparse.csr_array, y: sparse.csr_array, seed: int
-) -> tuple[sparse.csr_array, np.ndarray, Forest]:
-    # The cost that `keywords` would search val for, by a rule of thumb: a search would triple the time.
-    cost = float(np.clip(30 / max(y.shape[0], 1), 0.1, 1))
-    x = counts.sign().astype(np.float64)
-    weights, bias = one_against_rest(x, y, l1=True, cost=cost, balanced=task.multilabel, seed=seed)
-    return (
-        weights.astype(np.float32),
-        bias.astype(np.float32),
-        grow(counts, y, seed, fewest=FEWEST_FOR_TREES, quick=True),
-    )
 
 
 def _second_stage(

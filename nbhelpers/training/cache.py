@@ -26,13 +26,11 @@ class Cache:
 
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
-        if (stored := _whole(path)) is None:
+        if (stored := read_arrays(path)) is None:
             self.folder.mkdir(exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                if (stored := _whole(path)) is None:
-                    stored = make()
-                    with staged(path) as draft:
-                        save_file(stored | {"sum": _sum(stored)}, draft)
+                if (stored := read_arrays(path)) is None:
+                    write_arrays(path, stored := make())
         return stored
 
     def rows(self, key: list[Any], make: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:
@@ -58,7 +56,12 @@ def _sum(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return np.array([zlib.crc32(np.ascontiguousarray(arrays[name]).data) for name in sorted(arrays)])
 
 
-def _whole(path: Path) -> dict[str, np.ndarray] | None:
+def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    with staged(path) as draft:
+        save_file(arrays | {"sum": _sum(arrays)}, draft)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
     """An entry, or None if it is missing or damaged and must be made again."""
     try:
         stored = load_file(path)

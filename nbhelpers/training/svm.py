@@ -1,69 +1,134 @@
-"""A linear SVM for each label, by scikit-learn."""
+"""A linear SVM for each label against the rest: the squared hinge loss, with an L1 or an L2 penalty."""
 
 import warnings
+from functools import partial
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
-from sklearn.utils.class_weight import compute_sample_weight
+
+from nbhelpers.training.labels import Arrays, Each
 
 # Dense L2 weights for thousands of labels would take gigabytes, and the tiny ones decide nothing.
 PRUNE = 0.005
 # Labels times matrix entries. Below this, starting processes costs more than it saves.
-_WORTH_WORKERS = 2e8
+_WORTH_PROCESSES = 2e8
+_GAIN = 0.01  # a round that lowers the objective by less than this share is the last
+_NEAR = 1.25  # a document's loss starts at a margin of 1, and one inside this may soon be there
+_STEPS = 80
+
+Lines = tuple[sparse.csr_array, np.ndarray]  # weights (labels, terms) and biases (labels,)
+_Line = tuple[np.ndarray, np.ndarray, float]  # one label's columns, their weights, and its bias
 
 
-def one_against_rest(
-    x: sparse.csr_array, y: sparse.csr_array, *, l1: bool, cost: float, balanced: bool, seed: int
-) -> tuple[sparse.csr_array, np.ndarray]:
-    """x (documents, terms) and 0/1 y (documents, labels) -> weights (labels, terms) and biases (labels,)."""
-    # liblinear's tolerance is relative to the first gradient, which grows with the cost.
-    tolerance = min(0.01, 0.003 / cost)
-    svm = LinearSVC(penalty="l1" if l1 else "l2", C=cost, random_state=seed, tol=tolerance)
-    matrix, columns = x.tocsc() if l1 else x, y.T.tocsr()
-    # Processes, not threads: liblinear has one random generator, and sharing it would spoil repeatability.
-    workers = Parallel(n_jobs=-1 if y.shape[1] * x.nnz > _WORTH_WORKERS else 1, mmap_mode="c")
-    outcomes = (columns[[label]].toarray()[0] > 0 for label in range(y.shape[1]))
-    fits = workers(delayed(_one_label)(svm, matrix, outcome, balanced) for outcome in outcomes)
-    return sparse.vstack([row for row, _ in fits], format="csr"), np.array([bias for _, bias in fits])
+class Svm:
+    """x (documents, terms) must hold only 0 and 1 for L1. `balanced` weighs a label's cases like the rest."""
+
+    def __init__(self, x: sparse.csr_array, *, l1: bool, balanced: bool, seed: int) -> None:
+        self.x = x if l1 else x.astype(np.float64)
+        self.by_term = x.tocsc() if l1 else None
+        self.l1, self.balanced, self.seed = l1, balanced, seed
+
+    def fit(self, y: sparse.csr_array, cost: float, each: Each, start: Lines | None = None) -> Lines:
+        """y is 0/1, (documents, labels). `start`, such as the fit at a lower cost, saves L1 some rounds."""
+        # liblinear has one random generator, and threads that shared it would spoil repeatability.
+        backend = "loky" if y.shape[1] * self.x.nnz > _WORTH_PROCESSES else "sequential"
+        one_label = partial(self._one_label, y.T.tocsr(), cost, start)
+        fits = each(one_label, y.shape[1], "threading" if self.l1 else backend)
+        columns, weights, biases = ([fit[name] for fit in fits] for name in ("columns", "weights", "bias"))
+        parts = np.concatenate(weights), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
+        lines = sparse.csr_array(parts, (len(fits), self.x.shape[1]), np.float32)
+        return lines.sorted_indices(), np.concatenate(biases).astype(np.float32)
+
+    def _one_label(self, by_label: sparse.csr_array, cost: float, start: Lines | None, label: int) -> Arrays:
+        y = by_label[[label]].toarray()[0] > 0
+        columns, weights, bias = np.empty(0, int), np.empty(0, np.float32), 1.0 if y.any() else -1.0
+        if y.any() and not y.all():  # a fold can lack a rare label
+            importance = 0.5 / np.where(y, y.mean(), 1 - y.mean()) if self.balanced else np.ones(len(y))
+            if not self.l1:
+                # liblinear's tolerance is relative to the first gradient, which grows with the cost.
+                svm = LinearSVC(C=cost, random_state=self.seed, tol=min(0.01, 0.003 / cost))
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges it
+                    svm.fit(self.x, y, importance)
+                columns, weights, bias = np.arange(self.x.shape[1]), svm.coef_[0], svm.intercept_[0]
+            else:
+                bias = float(np.average(2 * y - 1, weights=importance))
+                if start:
+                    row = start[0][[label]]
+                    columns, weights, bias = row.indices, row.data, float(start[1][label])
+                columns, weights, bias = self._on_few(y, cost * importance, columns, weights, bias)
+        kept = abs(weights) >= PRUNE
+        return {"columns": columns[kept], "weights": weights[kept], "bias": np.array([bias])}
+
+    def _on_few(
+        self, y: np.ndarray, costs: np.ndarray, columns: np.ndarray, weights: np.ndarray, bias: float
+    ) -> _Line:
+        """The L1 solution, in rounds that each read a few terms of a few documents.
+
+        A term's weight is zero unless the loss pulls on it harder than the penalty, whose pull is 1, so a
+        round adds the terms that it pulls hardest. Only documents near the boundary pull, so a round draws
+        mostly those, weighted to stand for all. The sample grows until it has nothing left to teach.
+        """
+        assert self.by_term is not None
+        signs, luck = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
+        margins, chance, size = self.by_term[:, columns] @ weights + bias, y * 1.0, 300.0 + 3 * y.sum()
+        while True:
+            near = np.maximum(_NEAR - signs * margins, 0.01)
+            chance = np.where(y, 1, np.maximum(0.7 * chance, size * near / near[~y].sum())).clip(max=1)
+            rows = np.flatnonzero(luck < chance)
+            own = (costs[rows] / chance[rows]).astype(np.float32)
+            pulls = 2 * own * signs[rows] * np.maximum(1 - signs[rows] * margins[rows], 0)
+            pull = abs(self.x[rows[pulls != 0]].T @ pulls[pulls != 0])
+            pull[columns] = 0
+            wanting = np.flatnonzero(pull > 1.01)
+            wanting = wanting[np.argsort(-pull[wanting], kind="stable")[: 30 + len(columns)]]
+            columns, weights = np.append(columns, wanting), np.pad(weights, (0, len(wanting)))
+            few = self.by_term[:, columns]
+            weights, bias, gain = _descend(few[rows], signs[rows], own, weights, bias)
+            margins, size = few @ weights + bias, 1.4 * size
+            columns, weights = columns[weights != 0], weights[weights != 0]
+            if not gain >= _GAIN:
+                return columns, weights, bias
 
 
-def _one_label(
-    svm: LinearSVC, x: sparse.sparray, y: np.ndarray, balanced: bool
-) -> tuple[sparse.csr_array, float]:
-    if y.all() or not y.any():  # a fold can lack a rare label
-        return sparse.csr_array((1, x.shape[1])), 1.0 if y.any() else -1.0
-    importance = compute_sample_weight("balanced", y) if balanced else np.ones(len(y))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges the result
-        if svm.penalty == "l1":
-            weights, bias = _fit_on_few_terms(svm, x, y, importance)
-        else:
-            svm.fit(x, y, importance)
-            weights, bias = svm.coef_[0], svm.intercept_[0]
-    return sparse.csr_array(np.where(abs(weights) >= PRUNE, weights, 0)[None]), bias
+def _descend(
+    few: sparse.csc_array, signs: np.ndarray, costs: np.ndarray, weights: np.ndarray, bias: float
+) -> tuple[np.ndarray, float, float]:
+    """Proximal gradient descent with Barzilai-Borwein steps -> weights, bias, and the objective's fall.
 
-
-def _fit_on_few_terms(
-    svm: LinearSVC, x: sparse.csc_array, y: np.ndarray, importance: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The L1 solution, without handing liblinear the whole matrix for every label.
-
-    A term's weight is zero unless the loss pulls on it harder than the penalty, whose pull is 1. So fit on
-    the terms that it pulls hardest, and add more until none is left.
+    Columns are centred and scaled, or the common terms would all move as one with the bias.
     """
-    signs, weights = np.where(y, 1.0, -1.0), np.zeros(x.shape[1])
-    bias = float(np.average(signs, weights=importance))
-    chosen, margins = np.empty(0, int), np.full(len(y), bias)
-    while True:
-        pull = abs(x.T @ (2 * svm.C * importance * signs * np.maximum(1 - signs * margins, 0)))
-        pull[chosen] = 0
-        wanting = np.flatnonzero(pull > 1.01)
-        if not len(wanting):
-            return weights, bias
-        chosen = np.union1d(chosen, wanting[np.argsort(-pull[wanting], kind="stable")[: 100 + len(chosen)]])
-        few = x[:, chosen].tocsr()
-        svm.fit(few, y, importance)
-        weights[chosen], bias = svm.coef_[0], svm.intercept_[0]
-        margins = few @ svm.coef_[0] + bias
+    x = few.toarray() if few.nnz > 0.15 * np.prod(few.shape) else few
+    across, twice = x.T, 2 * costs
+    curvature = twice * ((signs * (x @ weights + bias) < _NEAR) | (signs > 0))
+    mean = across @ curvature / curvature.sum()
+    # A point is the weights and then the bias, which bears no penalty.
+    reach = 1 / np.append(curvature.sum() * abs(mean - mean**2) + twice.min(), curvature.sum())
+    penalty = np.append(reach[:-1], np.float32(0))
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        """Its value, and the gradient of the loss alone."""
+        slack = np.maximum(1 - signs * (x @ point[:-1] + (point[-1] - mean @ point[:-1])), 0)
+        pulls = twice * signs * slack
+        gradient = np.concatenate([mean * (shared := pulls.sum()) - across @ pulls, [-shared]])
+        return float(abs(point[:-1]).sum() + costs @ slack**2), gradient
+
+    best = point = np.append(weights, bias + mean @ weights).astype(np.float32)
+    value, gradient = objective(point)
+    values, step = [value], 0.2
+    for _ in range(_STEPS):
+        moved = point - step * reach * gradient
+        trial = np.sign(moved) * np.maximum(abs(moved) - step * penalty, 0)
+        value, slope = objective(trial)
+        if not value <= max(values[-5:]):  # such steps rise now and then, but never above the last few
+            step /= 3
+            continue
+        change = trial - point
+        bend = float(change @ (slope - gradient))
+        step = float(change @ (change / reach)) / bend if bend > 0 else 2 * step
+        best, point, gradient = trial if value < min(values) else best, trial, slope
+        values.append(value)
+        if len(values) > 5 and min(values[:-4]) - min(values) < 1e-4 * value:
+            break
+    return best[:-1], float(best[-1] - mean @ best[:-1]), 1 - min(values) / max(values[0], 1e-9)

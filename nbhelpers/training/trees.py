@@ -1,57 +1,90 @@
 """Fit `trees`: LightGBM for each label, on the terms that go most with it."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import lightgbm
 import numpy as np
-from joblib import Parallel, delayed
 from scipy import sparse
 
 from nbhelpers.models.terms.features import Features
 from nbhelpers.models.terms.trees import Forest, TreeModel
 from nbhelpers.progress import bar
 from nbhelpers.training.fit import Assignment, Fit
-from nbhelpers.training.linear import of_terms
+from nbhelpers.training.labels import Arrays, Each, LabelWork
+from nbhelpers.training.linear import labelled, of_terms
 from nbhelpers.training.validation import logit_scale
+
+FEWEST_OTHERS, OTHERS_FOR_A_CASE = 4000, 4  # documents without a label, from which its trees learn
 
 
 def fit(job: Assignment) -> Fit:
     features, x_train = Features.fit(job.texts("train"), job.settings)
-    x_val, forests = features.counts(job.texts("val")), {}
+    x_val, forests, work = features.counts(job.texts("val")), {}, LabelWork(job.work, job.title)
+    logits = []
     for task in bar(job.tasks, job.title):
-        truth = job.material.truth(task.name, "train")
-        labelled = np.flatnonzero([value is not None for value in truth])
-        forest = grow(x_train[labelled], task.matrix(truth)[labelled], job.seed)
-        slope, shift = logit_scale(task, forest.logits(x_val), job.material.truth(task.name, "val"))
+        forest = grow(*labelled(job, task, x_train), job.seed, partial(work.each, task.name))
+        margins = forest.logits(x_val)
+        slope, shift = logit_scale(task, margins, job.material.truth(task.name, "val"))
         forests[task.name] = replace(forest, value=slope * forest.value, bias=slope * forest.bias + shift)
-    return of_terms(TreeModel(features, forests).pruned(), job)
+        logits.append(slope * margins + shift)
+    return of_terms(TreeModel(features, forests).pruned(), job, logits)
 
 
 def grow(
-    counts: sparse.csr_array, y: sparse.csr_array, seed: int, *, fewest: int = 1, quick: bool = False
+    counts: sparse.csr_array,
+    y: sparse.csr_array,
+    seed: int,
+    each: Each,
+    *,
+    fewest: int = 1,
+    quick: bool = False,
 ) -> Forest:
     """counts (documents, terms) and 0/1 y (documents, labels) -> trees for each label against the rest.
 
     A label with under `fewest` cases gets a logit of 0.
     """
-    present, by_term, by_label = (counts > 0).astype(np.float32), counts.tocsc(), y.T.tocsr()
-    documents = present.sum(axis=0)
+    by_term, by_label = counts.tocsc(), y.T.tocsr()
+    documents = np.diff(by_term.indptr).astype(np.float32)
 
-    def one_label(label: int) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    def one_label(label: int) -> Arrays:
         outcome = by_label[[label]].toarray()[0] > 0
-        if outcome.sum() < fewest:
-            return np.empty(0, int), [{"leaf_value": 0.0}]
-        columns = _telling_terms(present[outcome].sum(axis=0), documents, outcome)
-        if outcome.all():
-            return columns, [{"leaf_value": 5.0}]
-        trees = boost(by_term[:, columns], outcome, seed, quick).dump_model()["tree_info"]
-        return columns, [tree["tree_structure"] for tree in trees]
+        if outcome.sum() < fewest or outcome.all():
+            return _flattened([{"leaf_value": 0.0 if outcome.sum() < fewest else 5.0}], np.empty(0, int))
+        inside = counts[outcome].sign().sum(axis=0)
+        columns = _telling_terms(inside, documents, outcome)
+        x, weights = by_term[:, columns], None
+        if (~outcome).sum() > (others := max(FEWEST_OTHERS, OTHERS_FOR_A_CASE * outcome.sum())):
+            lift = np.log((inside[columns] + 0.1) / (documents[columns] * outcome.mean() + 0.1))
+            rows, weights = _sample(x.sign() @ lift, outcome, others, seed)
+            x, outcome = x[rows], outcome[rows]
+        trees = boost(x, outcome, seed, quick, weights).dump_model()["tree_info"]
+        return _flattened([tree["tree_structure"] for tree in trees], columns)
 
     # A thread a label: on tables this small, LightGBM's own threads only wait for each other.
-    workers = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
-    return _flattened(workers(map(delayed(one_label), range(y.shape[1]))))
+    labels = each(one_label, y.shape[1])
+    for arrays, start in zip(labels, accumulate((len(a["value"]) for a in labels), initial=0), strict=False):
+        arrays |= {"children": arrays["children"] + start, "root": arrays["root"] + start}
+    return Forest(
+        **{name: np.concatenate([arrays[name] for arrays in labels]) for name in labels[0]},
+        label=np.repeat(np.arange(len(labels)), [len(arrays["root"]) for arrays in labels]),
+        bias=np.zeros(len(labels)),
+    )
+
+
+def _sample(likeness: np.ndarray, y: np.ndarray, others: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every case and about so many others -> their rows, and how many documents each stands for.
+
+    Half of the others are those most like a case. The rest are drawn, the likelier the more alike they are.
+    """
+    order = np.flatnonzero(~y)[np.argsort(-likeness[~y], kind="stable")]
+    falling = 1 / np.arange(others // 2, len(order))
+    chance = np.ones(len(y))
+    chance[order[others // 2 :]] = np.minimum(others / 2 * falling / falling.sum(), 1)
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(y)) < chance)
+    return rows, 1 / chance[rows]
 
 
 def _telling_terms(inside: np.ndarray, documents: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -61,7 +94,9 @@ def _telling_terms(inside: np.ndarray, documents: np.ndarray, y: np.ndarray) -> 
     return np.argsort(-score, kind="stable")[: np.clip(y.sum(), 50, 1000)]
 
 
-def boost(counts: sparse.csc_array, y: np.ndarray, seed: int, quick: bool = False) -> lightgbm.Booster:
+def boost(
+    counts: sparse.csc_array, y: np.ndarray, seed: int, quick: bool = False, weights: np.ndarray | None = None
+) -> lightgbm.Booster:
     """A rare label gets fewer trees and longer steps, since it has little to learn and they are many.
 
     `quick` halves the most trees, and stops splitting where there is little left to gain.
@@ -82,22 +117,21 @@ def boost(counts: sparse.csc_array, y: np.ndarray, seed: int, quick: bool = Fals
         "seed": seed % 2**31,
         "verbose": -1,
     }
-    return lightgbm.train(options, lightgbm.Dataset(sparse.csc_matrix(counts), y), rounds)
+    return lightgbm.train(options, lightgbm.Dataset(sparse.csc_matrix(counts), y, weight=weights), rounds)
 
 
-def _flattened(labels: Iterable[tuple[np.ndarray, list[dict[str, Any]]]]) -> Forest:
+def _flattened(trees: list[dict[str, Any]], columns: np.ndarray) -> Arrays:
     """LightGBM's nested nodes as the arrays that every release has stored, which predict without it."""
-    nodes: list[Any] = []  # column, threshold, children, value
+    nodes: list[Any] = []
 
-    def add(node: dict[str, Any], columns: np.ndarray) -> int:
+    def add(node: dict[str, Any]) -> int:
         place = len(nodes)
-        nodes.append((0, 0.0, (place, place), node.get("leaf_value")))
+        nodes.append((0, 0.0, (place, place), float(node.get("leaf_value", 0))))
         if "split_feature" in node:
-            children = add(node["left_child"], columns), add(node["right_child"], columns)
+            children = add(node["left_child"]), add(node["right_child"])
             nodes[place] = columns[node["split_feature"]], node["threshold"], children, 0.0
         return place
 
-    roots = [(add(tree, columns), label) for label, (columns, trees) in enumerate(labels) for tree in trees]
+    root = np.array([add(tree) for tree in trees])
     column, threshold, children, value = map(np.array, zip(*nodes, strict=True))
-    root, label = map(np.array, zip(*roots, strict=True))
-    return Forest(column, threshold, children, value.astype(float), root, label, np.zeros(label[-1] + 1))
+    return {"column": column, "threshold": threshold, "children": children, "value": value, "root": root}

@@ -1,17 +1,18 @@
 """The terms of a text, and what the linear models and the trees have in common."""
 
+from array import array
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import count, islice, pairwise
 from pathlib import Path
 from typing import Self, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
 from nbhelpers.errors import InputError
@@ -21,6 +22,9 @@ from nbhelpers.models.view import Reading, View
 from nbhelpers.models.words import signed_words, word_spans, words
 from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json
+
+Found = tuple[np.ndarray, np.ndarray]  # the keys of one text's terms, and their counts
+_PAIR = 2**31 - 1  # a word's key is its number, and a pair's is this times the first's, plus the second's
 
 
 @lru_cache(maxsize=2**16)
@@ -43,6 +47,31 @@ def terms(cleaned: str, cleaning: str, letters: int = 0, text_rules: int = 1) ->
     return kept + [f"{first} {second}" for first, second in pairwise(kept)] + signed
 
 
+def _commonest(found: Sequence[Found], min_documents: int, most: int) -> np.ndarray:
+    every = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in found)])
+    every.sort()
+    # In sorted order, a key that n documents hold is also found n - 1 places on.
+    later = every[min_documents - 1 :]
+    enough = pd.Index(pd.unique(later[later == every[: len(later)]]))
+    del every, later
+    if len(enough) > most:
+        return enough.to_numpy()[np.argsort(-_matrix(found, enough).sum(axis=0), kind="stable")[:most]]
+    return enough.to_numpy()
+
+
+def _matrix(found: Iterable[Found], keys: pd.Index) -> sparse.csr_array:
+    """Counts (documents, keys), made a few documents at a time."""
+    parts, left = [sparse.csr_array((0, len(keys)), dtype=np.float32)], iter(found)
+    while some := list(islice(left, 1000)):
+        own, counts = map(np.concatenate, zip(*some, strict=True))
+        columns = keys.get_indexer(own).astype(np.int32)  # type: ignore[arg-type]
+        known = np.flatnonzero(columns >= 0)
+        ends = known.searchsorted(np.cumsum([0, *(len(each) for each, _ in some)])).astype(np.int32)
+        parts.append(sparse.csr_array((counts[known], columns[known], ends), (len(some), len(keys))))
+        parts[-1].sort_indices()
+    return sparse.vstack(parts, format="csr")
+
+
 @dataclass(eq=False, repr=False)
 class Features:
     """With `idf`, sublinear TF-IDF of unit length. Without it, 1 where a term occurs at all."""
@@ -57,20 +86,18 @@ class Features:
     def fit(cls, texts: Sequence[str], settings: TermSettings) -> tuple[Self, sparse.csr_array]:
         """The commonest terms of the training texts, and their counts (documents, terms)."""
         empty = cls(settings.cleaning, [], None, settings.letters, settings.text_rules)
-        counter = CountVectorizer(
-            analyzer=empty.terms_of,
-            min_df=settings.min_documents,
-            max_features=settings.max_terms,
-            dtype=np.float32,
-        )
-        try:
-            counts = sparse.csr_array(counter.fit_transform(texts)).sorted_indices()
-        except ValueError:
+        numbers: dict[str, int] = defaultdict(count(1).__next__)
+        found = list(map(empty._reader(numbers.__getitem__), texts))
+        keys = _commonest(found, settings.min_documents, settings.max_terms)
+        if not len(keys):
             raise InputError(
                 f"No word occurs in {settings.min_documents} training documents. "
                 "Check the text column, or lower the setting min_documents."
-            ) from None
-        return replace(empty, terms=counter.get_feature_names_out().tolist()), counts
+            )
+        names = ["", *numbers]
+        spelt = [f"{names[key // _PAIR]} {names[key % _PAIR]}".lstrip() for key in keys.tolist()]
+        order = sorted(range(len(keys)), key=spelt.__getitem__)
+        return replace(empty, terms=[spelt[place] for place in order]), _matrix(found, pd.Index(keys[order]))
 
     @classmethod
     def load(cls, folder: Path, view: View, idf: np.ndarray | None = None) -> Self:
@@ -83,21 +110,36 @@ class Features:
             settings.text_rules,
         )
 
-    def terms_of(self, cleaned: str) -> list[str]:
-        return terms(cleaned, self.cleaning, self.letters, self.text_rules)
+    def _reader(self, number: Callable[[str], int]) -> Callable[[str], Found]:
+        """What `terms` gives, as numbers. Python then touches each distinct word once, and never a pair."""
+
+        @lru_cache(maxsize=2**18)
+        def numbered(between_spaces: str) -> bytes:
+            single = (term for term in terms(between_spaces, self.cleaning, self.letters) if " " not in term)
+            return array("q", map(number, single)).tobytes()
+
+        def read(text: str) -> Found:
+            keys = [single := np.frombuffer(b"".join(map(numbered, text.split())), np.int64)]
+            if not self.letters:
+                keys.append(single[:-1] * _PAIR + single[1:])
+            if self.text_rules > 1:
+                keys.append(np.array([number(term) for term, _, _ in signed_words(text)], np.int64))
+            distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+            return distinct, counts.astype(np.float32)
+
+        return read
 
     @cached_property
-    def _counter(self) -> CountVectorizer:
-        known = set(self.terms)
-
-        def known_terms(text: str) -> Iterable[str]:  # scikit-learn spends an exception on each other term
-            return filter(known.__contains__, self.terms_of(text))
-
-        return CountVectorizer(analyzer=known_terms, vocabulary=self.terms, dtype=np.float32)
+    def _known(self) -> tuple[Callable[[str], Found], pd.Index]:
+        numbers: dict[str, int] = defaultdict(count(2).__next__, {"": 0})  # 1 is any other word
+        parts = (term.rpartition(" ") for term in self.terms)
+        keys = [numbers[first] * _PAIR + numbers[second] for first, _, second in parts]
+        return self._reader(lambda word: numbers.get(word, 1)), pd.Index(keys)
 
     def counts(self, texts: Sequence[str]) -> sparse.csr_array:
         """-> (documents, terms)"""
-        return sparse.csr_array(self._counter.transform(texts))
+        read, keys = self._known
+        return _matrix(map(read, texts), keys)
 
     def weighted(self, counts: sparse.csr_array) -> sparse.csr_array:
         if self.idf is None or not counts.nnz:

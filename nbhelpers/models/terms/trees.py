@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from nbhelpers.models.terms.features import Features, TermModel
 from nbhelpers.models.view import View
 from nbhelpers.storage import write_json
 
-_CELLS = 2_000_000  # documents times trees, or times terms, held at once
+_CELLS = 4_000_000  # documents times trees, or times terms, held at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,22 +36,34 @@ class Forest:
 
     def logits(self, counts: sparse.csr_array) -> np.ndarray:
         """(documents, terms) -> (documents, labels)"""
-        trees = len(self.root)
-        owner = sparse.csr_array((np.ones(trees), (np.arange(trees), self.label)), (trees, len(self.bias)))
-        logits = np.tile(self.bias, (counts.shape[0], 1))
-        step = max(_CELLS // max(trees, counts.shape[1]), 1)
+        logits, (asked, _) = np.tile(self.bias, (counts.shape[0], 1)), self._asked
+        counts, step = counts[:, asked], max(_CELLS // max(len(self.root), len(asked)), 1)
         for start in range(0, len(logits), step):
-            logits[start : start + step] += self.value[self._leaves(counts[start : start + step])] @ owner
+            logits[start : start + step] += self._sums(counts[start : start + step].T.toarray("C")).T
         return logits
 
-    def _leaves(self, counts: sparse.csr_array) -> np.ndarray:
-        """Every document goes down every tree, a level at a time -> (documents, trees)."""
-        dense, nodes = counts.toarray(), np.tile(self.root, (counts.shape[0], 1))
-        while True:
-            above = np.take_along_axis(dense, self.column[nodes], axis=1) > self.threshold[nodes]
-            nodes, before = self.children[nodes, above.view(np.int8)], nodes
-            if np.array_equal(nodes, before):
-                return nodes
+    @cached_property
+    def _asked(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.column, return_inverse=True)
+
+    def _sums(self, counts: np.ndarray) -> np.ndarray:
+        """A level at a time, mark the documents that reach each node. Most nodes are soon reached by none.
+
+        (asked terms, documents) -> (labels, documents)
+        """
+        sums, nodes, label = np.zeros((len(self.bias), counts.shape[1])), self.root, self.label
+        reach, threshold = np.ones((len(nodes), counts.shape[1]), bool), self.threshold
+        while len(nodes):
+            leaf = self.children[nodes, 0] == nodes
+            values = self.value[nodes[leaf]], label[leaf], np.arange(leaf.sum() + 1)
+            sums += sparse.csc_array(values, (len(sums), leaf.sum())) @ reach[leaf]
+            nodes, label, reach = nodes[~leaf], label[~leaf], reach[~leaf]
+            # Counts are whole, so the floor decides the same, and in their own type.
+            above = counts[self._asked[1][nodes]] > np.floor(threshold[nodes, None]).astype(counts.dtype)
+            reach = np.vstack([reach & ~above, reach & above])
+            some = reach.any(axis=1)
+            nodes, label, reach = self.children[nodes].T.ravel()[some], np.tile(label, 2)[some], reach[some]
+        return sums
 
 
 @dataclass(eq=False, repr=False)
