@@ -34,7 +34,7 @@ class LabelWork:
                 label, _, name = key.rpartition("/")
                 self.stored[label][name] = array
         if self.stored:
-            log(f"{title}: resuming with {len(self.stored):,} fits of labels done")
+            log(f"{title}: going on with {len(self.stored):,} labels already fitted")
 
     def each(
         self, step: str, fit: Callable[[int], Arrays], labels: int, backend: str = "threading"

@@ -14,9 +14,9 @@ from nbhelpers.training.labels import Arrays, Each
 PRUNE = 0.005
 # Labels times matrix entries. Below this, starting processes costs more than it saves.
 _WORTH_PROCESSES = 2e8
-_GAIN = 0.01  # a round that lowers the objective by less than this share is the last
+_GAIN = 1e-4  # a round that lowers the objective by less than this share is the last
 _NEAR = 1.25  # a document's loss starts at a margin of 1, and one inside this may soon be there
-_STEPS = 80
+_STEPS = 200
 
 Lines = tuple[sparse.csr_array, np.ndarray]  # weights (labels, terms) and biases (labels,)
 _Line = tuple[np.ndarray, np.ndarray, float]  # one label's columns, their weights, and its bias
@@ -129,6 +129,6 @@ def _descend(
         step = float(change @ (change / reach)) / bend if bend > 0 else 2 * step
         best, point, gradient = trial if value < min(values) else best, trial, slope
         values.append(value)
-        if len(values) > 5 and min(values[:-4]) - min(values) < 1e-4 * value:
+        if len(values) > 5 and min(values[:-4]) - min(values) < _GAIN / 3 * value:
             break
     return best[:-1], float(best[-1] - mean @ best[:-1]), 1 - min(values) / max(values[0], 1e-9)

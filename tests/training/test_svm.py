@@ -10,26 +10,41 @@ from nbhelpers.models.terms.features import terms
 from nbhelpers.training import svm
 
 
-# At a high cost both fits stop at liblinear's 1,000 iterations, a little short of the optimum.
+def in_turn(fit, labels, backend=None):
+    return [fit(label) for label in range(labels)]
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("balanced", [False, True])
 @pytest.mark.parametrize("cost", [0.1, 1, 100])
 def test_a_growing_set_of_terms_reaches_the_objective_of_a_fit_on_all(cost, balanced, monkeypatch):
-    monkeypatch.setattr(svm, "PRUNE", 0)
     dice = np.random.default_rng(0)
-    x = (dice.random((300, 1500)) < 0.05).astype(float)
+    x = (dice.random((300, 1500)) < 0.05).astype(np.float32)
     y = x[:, :8].any(axis=1) ^ (dice.random(300) < 0.1)
+    assert objective_over_liblinear_s(x, y, cost, balanced, monkeypatch) <= 1.001
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_a_sample_of_the_documents_nearly_reaches_it_for_a_rare_label(balanced, monkeypatch):
+    dice = np.random.default_rng(0)
+    x = (dice.random((20_000, 200)) < 0.05).astype(np.float32)
+    y = x[:, :2].all(axis=1) | (dice.random(len(x)) < 0.001)
+    assert objective_over_liblinear_s(x, y, 0.1, balanced, monkeypatch) <= 1.02
+
+
+def objective_over_liblinear_s(x, y, cost, balanced, monkeypatch):
+    monkeypatch.setattr(svm, "PRUNE", 0)
     importance = compute_sample_weight("balanced", y) if balanced else np.ones(len(y))
 
     def objective(weights, bias):
         slack = np.maximum(1 - np.where(y, 1, -1) * (x @ weights + bias), 0)
-        return abs(weights).sum() + abs(bias) + cost * importance @ slack**2  # liblinear penalises the bias
+        return abs(weights).sum() + cost * importance @ slack**2
 
-    whole = LinearSVC(penalty="l1", C=cost, random_state=0).fit(x, y, importance)
-    weights, [bias] = svm.one_against_rest(
-        sparse.csr_array(x), sparse.csr_array(y[:, None]), l1=True, cost=cost, balanced=balanced, seed=0
-    )
-    assert objective(weights.toarray()[0], bias) <= 1.001 * objective(whole.coef_[0], whole.intercept_[0])
+    # liblinear penalises the bias, which we do not, unless its scaling makes that nothing.
+    whole = LinearSVC(penalty="l1", C=cost, random_state=0, intercept_scaling=1000).fit(x, y, importance)
+    ours = svm.Svm(sparse.csr_array(x), l1=True, balanced=balanced, seed=0)
+    weights, [bias] = ours.fit(sparse.csr_array(y[:, None]), cost, in_turn)
+    return objective(weights.toarray()[0], bias) / objective(whole.coef_[0], whole.intercept_[0])
 
 
 def test_fragments_are_runs_of_letters_within_a_word():

@@ -8,13 +8,24 @@ from nbhelpers.models.terms import trees as model_code
 from nbhelpers.training import trees
 
 
+def in_turn(fit, labels):
+    return [fit(label) for label in range(labels)]
+
+
+def test_a_sample_keeps_every_case_and_the_likest_others_and_stands_for_all():
+    likeness, y = np.arange(50_000.0), np.arange(50_000) % 500 == 0
+    rows, weights = trees._sample(likeness, y, 4000, seed=0)
+    assert {*np.flatnonzero(y), *range(48_000, 50_000)} <= set(rows) and len(rows) < 4300
+    assert (weights[y[rows]] == 1).all() and weights.sum() == pytest.approx(50_000, rel=0.1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_arrays_predict_what_lightgbm_does(seed, monkeypatch):
     monkeypatch.setattr(model_code, "_CELLS", 5000)  # several chunks
     dice = np.random.default_rng(seed)
     x, new = dice.poisson(0.7, (2, 200, 80)).astype(np.float32)
     y = np.column_stack([x[:, 70] > x[:, 3], dice.random(200) < 0.03, np.ones(200, bool)])
-    found = trees.grow(sparse.csr_array(x), sparse.csr_array(y.astype(float)), seed)
+    found = trees.grow(sparse.csr_array(x), sparse.csr_array(y.astype(float)), seed, in_turn)
     logits = found.logits(sparse.csr_array(new))
     for label, outcome in enumerate(y.T[:2]):
         columns = trees._telling_terms((x[outcome] > 0).sum(0), (x > 0).sum(0), outcome)
