@@ -22,4 +22,4 @@ if __name__ == "__main__":
     run = study.train(arguments.model)
     seconds, labels = time.process_time() - started, len(study.material.task("code").labels)
     print(f"{len(study.documents):,} documents, {labels:,} labels in train: val score {run.val_score:.3f}")
-    print(f"{seconds:,.0f} CPU s, {megabytes() / 1024:.1f} GB at the peak")
+    print(f"{run.seconds:,.0f} s, {seconds:,.0f} CPU s, {megabytes() / 1024:.1f} GB at the peak")

@@ -75,10 +75,13 @@ def publish(study: nb.Study, run: nb.Run, target: Path, kept: list[str], **facts
 
 
 def carry_out(
-    study: nb.Study, data: Path, request: dict[str, Any], seed: int
+    study: nb.Study, data: Path, about: dict[str, Any], name: str, seed: int
 ) -> tuple[nb.Study, nb.Run, float | None]:
     """-> the study that holds the run, the run, and its CPU seconds."""
-    options = {key: value for key, value in request.items() if key != "train_documents"}
+    request = about.get("settings", {}) | about["run"][name]
+    options = {key: value for key, value in request.items() if key not in ("seeds", "train_documents")}
+    if "members" in request:
+        options["members"] = [carry_out(study, data, about, each, seed)[1] for each in request["members"]]
     if "answers" in request:
         return study, outside_answers(study, data / "pathrep-bench", request["answers"], seed), None
     if "train_documents" in request:
@@ -111,7 +114,7 @@ def main(wanted: list[str], data: Path, studies: Path, machine: str, results: Pa
                     studies / dataset, nb.load_corpus(dataset, data_dir=folder), preset="cpu"
                 )
                 with suppress(Timeout), FileLock(study.path / "work" / f"{target.name}.lock", blocking=False):
-                    home, run, seconds = carry_out(study, folder, about.get("settings", {}) | request, seed)
+                    home, run, seconds = carry_out(study, folder, about, name, seed)
                     facts = {"name": name, "seed": seed, "request": request, "seconds": seconds}
                     publish(
                         home,
