@@ -247,7 +247,7 @@ def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):
     # What the report promises for the test documents is what coding them did.
     passing = coded.loc[run.predictions()["id"], "review_reason"].fillna("audit sample") == "audit sample"
     assert passing.any()
-    promise = f"At 80%, {passing.sum()} of the {len(passing)} test reports pass in every field."
+    promise = f"At 80%, {passing.sum()} of the {len(passing)} test reports pass in every task."
     assert promise in (study / "model_choice.html").read_text(encoding="utf-8")
 
 

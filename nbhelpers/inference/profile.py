@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Self
-
-import numpy as np
 
 from nbhelpers.models.view import View
 from nbhelpers.models.words import words
@@ -20,7 +19,5 @@ class Profile:
     @classmethod
     def of(cls, cleaned: Sequence[str], view: View) -> Self:
         reports = (words(text, view.settings.cleaning) for text in cleaned if text)
-        measures = [
-            (len(each), sum(not view.is_common(word) for word in each) / len(each)) for each in reports
-        ]
-        return cls(*np.median(measures or [(0, 0)], axis=0).tolist())
+        measures = [(n := len(each), (n - sum(map(view.is_common, each))) / n) for each in reports]
+        return cls(*(float(median(each)) for each in zip(*measures or [(0, 0)], strict=True)))

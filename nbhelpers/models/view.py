@@ -1,5 +1,6 @@
 """The part of a cleaned text that a model is shown: all of it, unless an ablation holds some back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -58,8 +59,11 @@ class View:
         """A fixed place for each common word's hash."""
         return {each: place for place, each in enumerate(sorted(self.common))}
 
-    def is_common(self, word: str) -> bool:
-        return word_hash(word) in self.common
+    @cached_property
+    def is_common(self) -> Callable[[str], bool]:
+        """Asked of every word of every report, so a known answer runs no Python."""
+        common = self.common
+        return lru_cache(maxsize=2**17)(lambda word: word_hash(word) in common)
 
     def read(self, raw: str) -> Reading:
         cleaned = clean_text(raw, mode=self.settings.cleaning, text_rules=self.settings.text_rules)
