@@ -1,7 +1,8 @@
-"""Notebooks 10 and 16 as a person uses them: in Chromium, on a JupyterLab started on loopback."""
+"""Widgets and progress bars as a person meets them: in Chromium, on a JupyterLab started on loopback."""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -23,6 +24,15 @@ LAB_SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # or only the cells in view are on the page
     "apputils-extension/notification": {"fetchNews": "false"},  # or a question covers part of it
 }
+IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+# The buttons, labels and menus whose text is wider than its room. A menu's arrow takes its padding.
+CUT_OFF = """widget => [...widget.querySelectorAll('button, label, select')].filter(each => {
+    const look = getComputedStyle(each), pen = document.createElement('canvas').getContext('2d');
+    pen.font = look.font;
+    const text = (each.selectedOptions?.[0] ?? each).textContent;
+    const room = each.clientWidth - parseFloat(look.paddingLeft) - parseFloat(look.paddingRight);
+    return each.offsetParent && pen.measureText(text).width > room + 1;
+}).map(each => each.textContent)"""
 
 
 @pytest.fixture
@@ -72,10 +82,13 @@ def opened(notebook, folder, chromium):
         page.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         page.goto(f"{address}/lab/tree/chapter.ipynb?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        page.wait_for_function(IDLE)
         yield page
+
+
+def of_one_cell(code):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel)
 
 
 def with_parameters(name, lines):
@@ -116,6 +129,53 @@ def test_changing_the_document_and_the_method_changes_the_heat_map(chromium, tmp
         widget.get_by_role("textbox").blur()
         expect(left).to_have_text(own)
         assert widget.locator("img, mjx-container").count() == 0
+
+
+def test_a_multilabel_answer_and_whole_controls_in_a_narrow_window(chromium, tmp_path):
+    study = nb.Study.create(tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=80), preset="smoke")
+    run, _ = study.train("tfidf"), study.train("bert-first")
+    code = "import nbhelpers as nb, nbhelpers.explorer\nstudy = nb.Study.open('runs/demo')\n"
+    code += "nb.explorer.show(study, [study.train('tfidf'), study.train('bert-first')])"
+
+    with opened(of_one_cell(code), tmp_path, chromium) as page:
+        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        widget = page.locator(".jp-OutputArea-output > .widget-vbox")
+        widget.get_by_label("Task").select_option(label="findings")
+        wrong = 0
+        for row in run.predictions().itertuples():
+            expect(widget).to_contain_text(f"Document {row.id}")
+            expect(widget).to_contain_text(f"a probability of {run.thresholds['findings']:.2f} or more")
+            shown = widget.locator("div:has(> b:text-is('tfidf'))").first.inner_text()
+            answer, _, verdict = shown.splitlines()[:3]
+            labels = run.probabilities("findings").columns
+            assert {label for label in labels if label in answer} == set(row.findings)
+            missed = set(row.findings_truth) - set(row.findings)
+            assert {label for label in labels if label in verdict.partition("Added")[0]} == missed
+            wrong += bool(missed)
+            widget.get_by_role("button", name="Next").click()
+        assert wrong
+
+        expect(page.locator(".jp-FileBrowser")).to_be_visible()
+        for width in (1400, 1024):
+            page.set_viewport_size({"width": width, "height": 1000})
+            page.wait_for_function(f"document.querySelector('#main').clientWidth == {width}")
+            assert widget.evaluate(CUT_OFF) == []
+
+
+def test_a_notebook_that_trained_reopens_without_a_dead_bar(chromium, tmp_path):
+    nb.Study.create(tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=80), preset="smoke")
+    code = "import nbhelpers as nb\nstudy = nb.Study.open('runs/demo')\n"
+    code += "study.train('bert-first', epochs=3), study.train('keywords')\nprint('all', 'trained')"
+
+    with opened(of_one_cell(code), tmp_path, chromium) as page:
+        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
+        page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        page.reload()
+        output = page.locator(".jp-OutputArea")
+        expect(output).to_contain_text("all trained")
+        assert not re.search(r"widget|it/s|%\|", output.inner_text())
+    assert "jupyter.widget" not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
 
 
 def test_a_coder_works_through_the_queue_across_a_restart(chromium, tmp_path):

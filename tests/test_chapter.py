@@ -227,3 +227,8 @@ def test_bad_input_shows_as_its_sentence():
     with pytest.raises(papermill.PapermillExecutionError) as raised:
         papermill.execute_notebook("in.ipynb", None, kernel_name="python3", language="python")
     assert raised.value.traceback == [f"InputError: {raised.value.evalue}"]
+
+
+def test_a_score_is_written_with_its_interval_if_it_has_one():
+    table = pd.DataFrame({"value": [0.8124, 1, None], "low": [0.79, None, None], "high": [0.834, None, None]})
+    assert chapter.written(table, form=".1%").tolist() == ["81.2% (79.0%\xa0to\xa083.4%)", "100.0%", "–"]

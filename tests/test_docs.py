@@ -52,6 +52,22 @@ def test_a_documented_papermill_command_is_accepted(words):
     assert job.given.keys() == given.keys()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "results" / "README.md", *ROOT.glob("notebooks/*.ipynb")],
+    ids=lambda page: page.name,
+)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+
+
 def submit(script, arguments, folder, **slurm):
     """Run a script with an `srun` that prints its arguments, one a line."""
     for name, body in {"srun": 'printf "%s\\n" "$@"', "scontrol": "echo first; echo second"}.items():

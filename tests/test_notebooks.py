@@ -16,6 +16,7 @@ import nbformat
 import openpyxl
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 import nbhelpers as nb
 from nbhelpers.cli import folders, jobs, main
@@ -132,6 +133,14 @@ def test_it_uses_only_public_names(path):
     assert private_names("\n".join(cell.source for cell in code_cells(path))) == []
 
 
+@each_notebook
+def test_it_ends_with_two_or_three_exercises(path):
+    last = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "markdown"][
+        -1
+    ]
+    assert len(re.findall(r"^\d\. ", last.partition("## Exercises")[2], re.M)) in (2, 3)
+
+
 def marked_table(count=200):
     """Every word and identifier holds the marker, so that any of them, shown anywhere, gives it away."""
     dice = random.Random(0)
@@ -192,7 +201,9 @@ def passes(tmp_path_factory):
     synthetic, marked = tmp_path_factory.mktemp("synthetic"), tmp_path_factory.mktemp("marked")
     with (
         running(synthetic, NOTEBOOKS, {"preset": "smoke"}) as first,
-        running(marked, NOTEBOOKS, {"preset": "smoke", **marked_parameters(marked)}) as second,
+        running(
+            marked, NOTEBOOKS, {"preset": "smoke", "try_it": True, **marked_parameters(marked)}
+        ) as second,
     ):
         yield {"synthetic": first, "marked": second}
 
@@ -216,6 +227,15 @@ def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
     assert (study / "model_choice.html").is_file()
     assert "table.csv" in (study.parent / "figures.txt").read_text(encoding="utf-8")
     assert leaks(study) == []
+
+
+def test_the_manager_s_page_has_percentages_and_no_jargon(passes):
+    page = BeautifulSoup(
+        (passes["synthetic"]() / "model_choice.html").read_text(encoding="utf-8"), "html.parser"
+    )
+    text = page.get_text(" ")
+    assert "%" in text and not re.findall(r"\b0\.\d\d+\b(?!%)", text)
+    assert not re.findall(r"(?i)\b(?:val|F1|bootstrap|calibrat\w+|logits?|epochs?|recall|precision)\b", text)
 
 
 def test_the_search_for_the_marker_finds_it_in_a_figure(tmp_path):

@@ -25,6 +25,7 @@ probabilities = ["site"]
 good = { model = "keywords", seeds = [0, 1] }
 poor = { model = "keywords", max_terms = 1 }
 few = { model = "keywords", train_documents = 40 }
+both = { model = "ensemble", members = ["good", "poor"] }
 later = { model = "cnn" }
 [[claim]]
 topic = "a"
@@ -72,7 +73,7 @@ def test_what_is_published_scores_as_its_study_does(tmp_path, monkeypatch):
     (tmp_path / "plan.toml").write_text(SMALL_PLAN)
     corpus = nb.load_corpus("synthetic", documents=150)
     monkeypatch.setattr(nb, "load_corpus", lambda *_, **__: corpus)
-    wanted = [f"synthetic/{name}" for name in ("good", "poor", "few")]
+    wanted = [f"synthetic/{name}" for name in ("good", "poor", "few", "both")]
     script("publish")["main"](wanted, tmp_path, tmp_path / "runs", "a processor", tmp_path)
     published, study = nb.Published(tmp_path), nb.Study.open(tmp_path / "runs" / "synthetic")
 
@@ -83,6 +84,7 @@ def test_what_is_published_scores_as_its_study_does(tmp_path, monkeypatch):
     assert scores.loc["poor", columns].tolist() == pytest.approx(own.loc[poor.name, columns].tolist())
     assert scores.loc["good", "value"] == pytest.approx(own["value"][1:].mean())
     assert published.runs("synthetic").set_index("name").loc["few", "train_documents"] == 40
+    assert len(published.runs("synthetic").set_index("name").loc["both", "settings"]["members"]) == 2
     judged, waiting = published.claims("a").to_dict("records")
     assert (judged["first"], judged["verdict"], waiting["verdict"]) == ("good", "held", "not run")
     assert judged["difference"] == pytest.approx(own["difference"][1:].mean())

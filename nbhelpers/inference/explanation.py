@@ -14,7 +14,7 @@ from nbhelpers.models.tokens import Token, Weighing, by_word
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Made by `Model.explain`. docs/explanations.md describes its attributes."""
+    """Made by `Model.explain`. docs/api.md describes its attributes."""
 
     model: str
     task: str

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from datetime import date
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from nbhelpers import settings as config
 from nbhelpers.data.corpus import Corpus, Kind
@@ -21,11 +19,11 @@ from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models import catalogue, hub
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.pieces import Pieces
-from nbhelpers.storage import FORMAT, digest, read_json, read_record, reading, staged, write_record
+from nbhelpers.storage import read_record, reading
 from nbhelpers.study.answers import read_answers
 from nbhelpers.study.blending import choose_members
+from nbhelpers.study.creating import fingerprint, refuse_another, store
 from nbhelpers.study.extending import extended
-from nbhelpers.study.reopening import REREAD, by_id, differences
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
@@ -80,49 +78,15 @@ class Study:
         split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share)
         documents = corpus.documents.assign(split=split).reset_index(drop=True)
         choices = {
-            "corpus": _fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
+            "corpus": fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
             "split_seed": int(split_seed),
-            "split": _fingerprint(documents, ["id", "split"]),
+            "split": fingerprint(documents, ["id", "split"]),
             "preset": preset,
             "encoder": encoder,
         }
-        (folder / "work").mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "work" / "creating.lock"):
-            if not (folder / "study.json").exists():
-                tables = {"documents": documents, "evidence": corpus.evidence, "titles": corpus.titles}
-                # Apart from the documents, where a user's task may have either name.
-                marks = {"facility": corpus.facilities, "checked": corpus.checked}
-                if given := {name: list(each) for name, each in marks.items() if each is not None}:
-                    tables["marks"] = pd.DataFrame(given)
-                for name, table in tables.items():
-                    with staged(folder / "corpus" / f"{name}.parquet") as draft:
-                        table.to_parquet(draft, index=False)
-                about = {key: getattr(corpus, key) for key in ("name", "synthetic", "tasks", "notes")}
-                about["made"] = date.today().isoformat()
-                # The preset's values are kept, so that a release with other values retrains nothing here.
-                with staged(folder / "study.json") as draft:
-                    write_record(draft, {**about, "choices": choices, "preset_values": values})
+        store(folder, corpus, documents, choices, values)
         study = cls.open(folder)
-        stored = read_record(folder / "study.json")["choices"]
-        if f"./{stored['encoder']}" == encoder:  # format 1 did not mark a relative path
-            stored["encoder"] = encoder
-        for name in (name for name in choices if stored.get(name) != choices[name]):
-            was, advice = f" ({stored[name]}, not {choices[name]})", "Give this one its own study_dir."
-            if name == "split":
-                was = " (compare train_share, val_share, split and date)"
-            elif name == "corpus":
-                was = f": {differences(Corpus(study.name, study.documents, study.tasks), corpus)}"
-                if study.name == corpus.name and read_json(folder / "study.json")["format"] < FORMAT:
-                    advice += f" {REREAD}"
-            raise InputError(f"{path} holds a study with another {name}{was}. {advice}")
-        kept, named = by_id(study.documents, study.facilities), by_id(documents, corpus.facilities)
-        # Earlier releases kept no hospitals for tcga. Its ids hold them, so they can't differ.
-        if kept != named and not (kept is None and corpus.name == "tcga"):
-            how = "none" if kept is None else "one for each document" if named is None else "others"
-            raise InputError(
-                f"{path} holds a study with another facility column (it has {how}). "
-                "Give this one its own study_dir."
-            )
+        refuse_another(path, study, corpus, documents, choices)
         return study
 
     @classmethod
@@ -343,10 +307,3 @@ class Study:
 
 def _listed(names: Names) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
-
-
-def _fingerprint(documents: pd.DataFrame, columns: list[str]) -> str:
-    """The same for the same rows in any order."""
-    ordered = sorted(columns)
-    rows = zip(*(labels_of(documents[column]) for column in ordered), strict=True)
-    return digest([ordered, sorted(map(digest, rows))])

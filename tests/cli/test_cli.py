@@ -202,3 +202,9 @@ def test_a_failed_audit_has_its_own_status_and_stops_nothing(monkeypatch):
     monkeypatch.setattr(runner, "run", run)
     assert main(["run", "02", "08"]) == 3
     assert started == ["02_bert", "08_scores"]
+
+
+def test_a_plain_run_counts_its_notebooks_and_says_what_to_open(ran, capsys):
+    assert main(["run"]) == 0
+    printed = capsys.readouterr().out
+    assert f"(2 of {len(ran)})" in printed and printed.splitlines()[-1].startswith("Done. Open ")

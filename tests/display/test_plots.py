@@ -107,3 +107,9 @@ def test_a_notebook_shows_each_figure_once(monkeypatch):
     NotebookClient(notebook, kernel_name="python3").execute()
     pictures = [sum("image/png" in out.get("data", {}) for out in cell.outputs) for cell in notebook.cells]
     assert pictures == [1, 1, 1]
+
+
+def test_each_strategy_gets_a_panel_and_a_misspelt_one_the_nearest_name():
+    assert len(plots.strategies().axes) == 9 and len(plots.strategies("hisan", "cnn").axes) == 2
+    with pytest.raises(InputError, match="hisan"):
+        plots.strategies("hisam")

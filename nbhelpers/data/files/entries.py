@@ -111,7 +111,7 @@ def read_coded(source: str | os.PathLike[str], *, also: Sequence[str] = ()) -> C
         record = _record(path, number, cells[RECORD])
         promises = {task: Promise(*each) for task, each in record["fields"].items()}
         if list(promises) != tasks:
-            raise cell_error(path.name, number, RECORD, "is of a batch with other fields. Keep them apart.")
+            raise cell_error(path.name, number, RECORD, "is of a batch with other tasks. Keep them apart.")
         coded.rows.append(Row(number, record, cells, promises, {}))
     coded.codes = _codes(coded, tasks)
     newer = {(key, task): label for key, task, label in waiting.values()}
