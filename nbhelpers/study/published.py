@@ -72,15 +72,18 @@ class Published:
         """The mean over tasks and seeds of accuracy or micro-F1, a row a run, the best on val first.
 
         `lengths` keeps the test documents with at least the first, and under the second, number of pieces.
+        Minutes compare only on one processor, so they are given for that of most runs.
         """
         tasks, rows = list(tasks or self.plan["dataset"][dataset]["scored"]), {}
-        for name, seeds in self.runs(dataset).groupby("name"):
+        runs = self.runs(dataset)
+        for name, seeds in runs.groupby("name"):
             if set(tasks) <= set(seeds["tasks"].iloc[0]):
                 n, test = self._resampled(dataset, str(name), tasks, lengths)
                 val = np.mean([[each.get(task, np.nan) for task in tasks] for each in seeds["val_scores"]])
                 interval = summary(over_seeds(test, np.random.default_rng(0)))
                 about = seeds["model"].iloc[0], len(seeds), n, val
-                rows[name] = *about, *interval, np.ptp(test[:, 0]), seeds["seconds"].astype(float).mean() / 60
+                seconds = seeds["seconds"][seeds["machine"].isin(runs["machine"].mode()[:1])].astype(float)
+                rows[name] = *about, *interval, np.ptp(test[:, 0]), seconds.mean() / 60
         columns = ["model", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("run")
         return table.sort_values(["val", "value"], ascending=False)
