@@ -210,7 +210,8 @@ def on_real_reports(*topics: str) -> None:
     lines = ["**Not from your run:** these are the project's published runs, as in `00_findings`.\n"]
     for row, gap in zip(claims.to_dict("records"), written(claims, "difference", "+.3f"), strict=True):
         sides = f"On the test split of `{row['dataset']}`, `{row['first']}` minus `{row['second']}`"
-        found = f"**{row['verdict']}**. {sides} is {gap}, with {row['seeds']:.0f} seed(s)."
+        seeds = "from one seed" if row["seeds"] == 1 else f"over {row['seeds']:.0f} seeds"
+        found = f"**{row['verdict']}**. {sides} is {gap}, {seeds}."
         lines.append(f"- {row['claim']}: {'not run yet.' if row['verdict'] == 'not run' else found}")
     say("\n".join(lines))
 
