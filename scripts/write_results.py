@@ -24,13 +24,14 @@ def scores(published: nb.Published, dataset: str) -> pd.DataFrame:
     """Runs on the whole train split only: the curve over its size is a figure of notebook 00."""
     table = published.scores(dataset)
     planned = published.plan["dataset"][dataset]["run"]
+    processor = published.runs(dataset)["machine"].mode()[0]
     return pd.DataFrame(
         {
             "Run": f"`{name}`",
             "Val": number("{:.3f}", row["val"]),
             "Test (95% interval)": number("{:.3f} ({:.3f} to {:.3f})", *row[["value", "low", "high"]]),
             "Seeds (range)": f"{row['seeds']} ({row['spread']:.3f})" if row["seeds"] > 1 else "1",
-            "CPU minutes": number("{:.0f}", row["minutes"]),
+            f"Minutes on {processor}": number("{:.0f}", row["minutes"]),
         }
         for name, row in table.iterrows()
         if "train_documents" not in planned[name]
@@ -51,10 +52,11 @@ def blocks(published: nb.Published) -> dict[str, str]:
         }
         for _, row in judged.iterrows()
     )
+    headlines = [claim["claim"] for claim in published.plan["claim"] if claim.get("headline")]
     return {
         **{dataset: markdown(scores(published, dataset)) for dataset in published.plan["dataset"]},
         "claims": markdown(table),
-        "verdicts": markdown(table.drop(columns="Contrast")),
+        "verdicts": markdown(table[table["Claim"].isin(headlines)].drop(columns="Contrast")),
         "waiting": "\n".join(f"- {claim}" for claim in claims.drop(judged.index)["claim"]),
     }
 

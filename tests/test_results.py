@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nbhelpers as nb
@@ -142,3 +143,12 @@ def test_the_docs_hold_the_figures_of_the_published_runs():
 
 def test_the_folder_is_small():
     assert sum(file.stat().st_size for file in (ROOT / "results").rglob("*")) < 5_000_000
+
+
+def test_the_docs_figures_of_attention_are_those_of_the_kept_measures():
+    table = pd.read_csv(ROOT / "results" / "attention.csv").groupby(["method", "run"]).mean(numeric_only=True)
+    top, hisan = table.loc["self-attention"], table.loc["hierarchy"].iloc[0]
+    gaps = [(top - hisan)["entropy"], (table.loc["product"] - top)["entropy"], (top - hisan)["marks"]]
+    section = (ROOT / "docs" / "results.md").read_text(encoding="utf-8").partition("## Attention")[2]
+    written = re.findall(r"\| ([+-]0\.\d+)", section.replace("−", "-"))
+    assert list(map(float, written)) == pytest.approx(np.ravel(gaps), abs=0.0006)

@@ -50,7 +50,8 @@ def test_ordinary_reports_raise_no_doubt_even_where_a_field_is_left_blank(model)
     ],
 )
 def test_a_short_foreign_or_mixed_text_is_unfamiliar(model, text):
-    assert model.doubts(*model.read([text])) == ["unfamiliar text"]
+    # The mixed text's site is a toss-up, and with its subsite it may make a combination, which is named first.
+    assert model.doubts(*model.read([text]), tasks=["site"]) == ["unfamiliar text"]
 
 
 def test_a_subsite_outside_its_site_is_doubted_unless_it_is_not_being_coded(model):
