@@ -50,7 +50,7 @@ def test_ordinary_reports_raise_no_doubt_even_where_a_field_is_left_blank(model)
     ],
 )
 def test_a_short_foreign_or_mixed_text_is_unfamiliar(model, text):
-    # The mixed text's site is a toss-up, and with its subsite it may make a combination, which is named first.
+    # The mixed text's site is a toss-up, so with its subsite it may make a combination, which goes first.
     assert model.doubts(*model.read([text]), tasks=["site"]) == ["unfamiliar text"]
 
 
