@@ -87,7 +87,7 @@ class Features:
         """The commonest terms of the training texts, and their counts (documents, terms)."""
         empty = cls(settings.cleaning, [], None, settings.letters, settings.text_rules)
         numbers: dict[str, int] = defaultdict(count(1).__next__)
-        found = list(map(empty._reader(numbers.__getitem__), texts))
+        found = list(map(empty.reader(numbers.__getitem__), texts))
         keys = _commonest(found, settings.min_documents, settings.max_terms)
         if not len(keys):
             raise InputError(
@@ -110,7 +110,7 @@ class Features:
             settings.text_rules,
         )
 
-    def _reader(self, number: Callable[[str], int]) -> Callable[[str], Found]:
+    def reader(self, number: Callable[[str], int]) -> Callable[[str], Found]:
         """What `terms` gives, as numbers. Python then touches each distinct word once, and never a pair."""
 
         @lru_cache(maxsize=2**18)
@@ -134,7 +134,7 @@ class Features:
         numbers: dict[str, int] = defaultdict(count(2).__next__, {"": 0})  # 1 is any other word
         parts = (term.rpartition(" ") for term in self.terms)
         keys = [numbers[first] * _PAIR + numbers[second] for first, _, second in parts]
-        return self._reader(lambda word: numbers.get(word, 1)), pd.Index(keys)
+        return self.reader(lambda word: numbers.get(word, 1)), pd.Index(keys)
 
     def counts(self, texts: Sequence[str]) -> sparse.csr_array:
         """-> (documents, terms)"""
