@@ -17,6 +17,8 @@ _WORTH_PROCESSES = 2e8
 _GAIN = 1e-4  # a round that lowers the objective by less than this share is the last
 _NEAR = 1.25  # a document's loss starts at a margin of 1, and one inside this may soon be there
 _STEPS = 200
+# Among so many documents, a term that is in over this share of them must show that it goes with the label.
+_MANY, _COMMON = 10_000, 0.02
 
 Lines = tuple[sparse.csr_array, np.ndarray]  # weights (labels, terms) and biases (labels,)
 _Line = tuple[np.ndarray, np.ndarray, float]  # one label's columns, their weights, and its bias
@@ -73,6 +75,7 @@ class Svm:
         assert self.by_term is not None
         signs, luck = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
         margins, chance, size = self.by_term[:, columns] @ weights + bias, y * 1.0, 300.0 + 3 * y.sum()
+        barred = self._unrelated(y) if len(y) >= _MANY else []
         while True:
             near = np.maximum(_NEAR - signs * margins, 0.01)
             chance = np.where(y, 1, np.maximum(0.7 * chance, size * near / near[~y].sum())).clip(max=1)
@@ -80,7 +83,7 @@ class Svm:
             own = (costs[rows] / chance[rows]).astype(np.float32)
             pulls = 2 * own * signs[rows] * np.maximum(1 - signs[rows] * margins[rows], 0)
             pull = abs(self.x[rows[pulls != 0]].T @ pulls[pulls != 0])
-            pull[columns] = 0
+            pull[columns] = pull[barred] = 0
             wanting = np.flatnonzero(pull > 1.01)
             wanting = wanting[np.argsort(-pull[wanting], kind="stable")[: 30 + len(columns)]]
             columns, weights = np.append(columns, wanting), np.pad(weights, (0, len(wanting)))
@@ -90,6 +93,17 @@ class Svm:
             columns, weights = columns[weights != 0], weights[weights != 0]
             if not gain >= _GAIN:
                 return columns, weights, bias
+
+    def _unrelated(self, y: np.ndarray) -> np.ndarray:
+        """The common terms that the label's cases hold about as often as chance would have it.
+
+        In a large corpus, hundreds of them together are used to fit miscoded cases, which is slow and lowers
+        the val score. The bar, in standard errors, is 3.5 for 10,000 documents and 4.5 for 100,000.
+        """
+        assert self.by_term is not None
+        share = np.diff(self.by_term.indptr) / len(y)
+        excess, variance = self.x[y].sum(axis=0) - y.sum() * share, len(y) * y.var() * share * (1 - share)
+        return np.flatnonzero((share > _COMMON) & (excess**2 < (np.log10(len(y)) - 0.5) ** 2 * variance))
 
 
 def _descend(

@@ -85,7 +85,7 @@ def test_empty_and_cut_off_texts_keep_their_row_and_go_to_review(code, table):
 
 def test_the_audit_sample_follows_the_id_and_seed_alone(code, table, monkeypatch):
     _, rows = code(table, tasks=["site"])
-    sure = table["text"][rows["site_confidence"].idxmax()][:2000]
+    sure = table["text"][rows["site_confidence"].idxmax()]
     many = pd.DataFrame({"id": [f"R{number}" for number in range(400)], "text": sure})
 
     def audited(source, **options):

@@ -32,8 +32,19 @@ def test_a_sample_of_the_documents_nearly_reaches_it_for_a_rare_label(balanced, 
     assert objective_over_liblinear_s(x, y, 0.1, balanced, monkeypatch) <= 1.02
 
 
+def test_common_terms_that_say_nothing_are_not_used_to_fit_miscoded_cases():
+    dice = np.random.default_rng(0)
+    x = (dice.random((10_000, 400)) < 0.2).astype(np.float32)
+    y = (x[:, 0] * x[:, 1] > x[:, 2]) | (dice.random(len(x)) < 0.01)
+    fitter = svm.Svm(sparse.csr_array(x), l1=True, balanced=True, seed=0)
+    weights = fitter.fit(sparse.csr_array(y[:, None]), 0.3, in_turn)[0].toarray()[0]
+    assert np.sign(weights[:3]).tolist() == [1, 1, -1]
+    assert np.count_nonzero(weights[3:]) < 10
+
+
 def objective_over_liblinear_s(x, y, cost, balanced, monkeypatch):
     monkeypatch.setattr(svm, "PRUNE", 0)
+    monkeypatch.setattr(svm, "_COMMON", 1)  # liblinear may use every term
     importance = compute_sample_weight("balanced", y) if balanced else np.ones(len(y))
 
     def objective(weights, bias):
