@@ -68,7 +68,7 @@ def test(data_dir: str, studies: Path) -> Iterator[Row]:
         yield share(f"{task}: share passed if no hospital is given", answers["passed_as_new"])
     eight = [task for task in study.tasks if task != "behavior"]
     mean = nb.mean_scores([run], "test", reference=run, tasks=eight).iloc[0]
-    yield "mean accuracy of eight fields", *mean[["value", "low", "high"]], int(mean["n"]), "0.905"
+    yield "mean accuracy of eight tasks", *mean[["value", "low", "high"]], int(mean["n"]), "0.905"
     truth = run.predictions().set_index("id")["t_stage_truth"].dropna()
     area = roc_auc_score(truth, run.probabilities("t_stage").loc[truth.index], multi_class="ovr")
     yield "t_stage: macro ROC-AUC", area, np.nan, np.nan, len(truth), "0.96"

@@ -60,8 +60,8 @@ def _chosen(
         """A rare label's margins all run low, so that one shared threshold never admits it."""
         return lines[0], lines[1] - share * (lines[0] @ usual + lines[1])
 
-    tried, lines = [], None
-    for cost in sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS))):
+    tried, lines, costs = [], None, sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS)))
+    for cost in costs:
         lines = svm.fit(y[:, some], cost, partial(work.each, f"{task.name}, cost {cost}"), lines)
         products = (x_val @ lines[0].T).toarray()
         for share in (0, 0.5) if task.multilabel else (0,):
@@ -71,7 +71,9 @@ def _chosen(
         if parts > 1 and best < cost:
             break
     if len(some) < y.shape[1]:
-        found = svm.fit(y, best, partial(work.each, f"{task.name}, cost {best}, every label"))
+        lines = None  # L1 takes the same steps as the sample did, which is quicker than one leap
+        for cost in costs[: costs.index(best) + 1] if l1 else [best]:
+            found = lines = svm.fit(y, cost, partial(work.each, f"{task.name}, cost {cost}, all"), lines)
     return centred(found, share)
 
 
