@@ -15,11 +15,12 @@ if __name__ == "__main__":
     parser.add_argument("model", choices=["keywords", "trees", "autocoder"])
     parser.add_argument("folder", type=Path, help="for the study, which is generated only if it is not there")
     parser.add_argument("--share", type=float, default=1.0, help="of the real number of documents")
+    parser.add_argument("--costs", type=float, nargs="+", help="for keywords, instead of its own three")
     arguments = parser.parse_args()
     if not arguments.folder.exists():
         nb.Study.create(arguments.folder, generated(arguments.shape, arguments.share), preset="cpu")
     study, started = nb.Study.open(arguments.folder), time.process_time()  # these models start no process
-    run = study.train(arguments.model)
+    run = study.train(arguments.model, costs=arguments.costs)
     seconds, labels = time.process_time() - started, len(study.material.task("code").labels)
     print(f"{len(study.documents):,} documents, {labels:,} labels in train: val score {run.val_score:.3f}")
     print(f"{run.seconds:,.0f} s, {seconds:,.0f} CPU s, {megabytes() / 1024:.1f} GB at the peak")
