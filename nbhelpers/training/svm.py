@@ -75,7 +75,7 @@ class Svm:
         assert self.by_term is not None
         signs, luck = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
         margins, chance, size = self.by_term[:, columns] @ weights + bias, y * 1.0, 300.0 + 3 * y.sum()
-        barred = self._unrelated(y) if len(y) >= _MANY else []
+        barred = self._unrelated(y) if len(y) >= _MANY else np.empty(0, int)
         while True:
             near = np.maximum(_NEAR - signs * margins, 0.01)
             chance = np.where(y, 1, np.maximum(0.7 * chance, size * near / near[~y].sum())).clip(max=1)
