@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -69,7 +69,9 @@ def jupyterlab(folder):
         yield f"http://127.0.0.1:{json.loads(record.read_text())['port']}", own["JUPYTER_TOKEN"]
     finally:
         server.terminate()
-        server.wait(PATIENCE)
+        with suppress(subprocess.TimeoutExpired):  # it can hang on a kernel that has just restarted
+            server.wait(30)
+        server.kill()
 
 
 @contextmanager
