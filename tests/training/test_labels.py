@@ -49,10 +49,11 @@ def test_a_damaged_file_of_labels_is_fitted_again(tmp_path):
     assert [fit["a"][0] for fit in fits] == [0, 1, 2]
 
 
-def test_a_large_task_tries_costs_on_some_labels_and_then_fits_every_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("costs", [[1], [0.01, 1]])
+def test_a_large_task_tries_costs_on_some_labels_and_then_fits_every_one(tmp_path, monkeypatch, costs):
     monkeypatch.setattr(linear, "_LARGE", 200)
-    run = new_study(tmp_path / "large").train("keywords", tasks="findings", costs=[1])
+    run = new_study(tmp_path / "large").train("keywords", tasks="findings", costs=costs)
     monkeypatch.undo()
-    plain = new_study(tmp_path / "small").train("keywords", tasks="findings", costs=[1])
+    plain = new_study(tmp_path / "small").train("keywords", tasks="findings", costs=costs)
     ours, theirs = (nb.load_model(each.path).classifier.weights["findings"] for each in (run, plain))
     assert ours.nnz and np.array_equal(ours.toarray() != 0, theirs.toarray() != 0)
