@@ -22,7 +22,7 @@ from nbhelpers.models.neural.encoder import load_masked_model, quiet
 from nbhelpers.models.neural.network import choose_device
 from nbhelpers.models.neural.readers import PieceReader
 from nbhelpers.models.pieces import load_tokenizer
-from nbhelpers.progress import bar, log
+from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings
 from nbhelpers.storage import digest, read_record, staged, write_record
 from nbhelpers.training import loop
@@ -103,6 +103,8 @@ def _train(
         if time.monotonic() - saved > loop.CHECKPOINT_SECONDS:
             save_checkpoint(checkpoint, model, adam, progress)
             saved = time.monotonic()
+            if headless():
+                log(f"Pretraining: step {progress.step:,} of {steps:,}")
     return {"seconds": progress.seconds, "losses": [each["loss"] for each in progress.history]}
 
 

@@ -55,7 +55,7 @@ def test_val_and_test_have_no_part_in_it(tiny_study, make_study, reports, tmp_pa
     assert weights(tiny_study) == weights(other)
 
 
-def test_interrupted_it_goes_on_to_the_same_weights(tiny_study, make_study, tmp_path, monkeypatch):
+def test_interrupted_it_goes_on_to_the_same_weights(tiny_study, make_study, tmp_path, monkeypatch, capsys):
     def loss(*given):
         if next(calls) == 2:
             raise KeyboardInterrupt
@@ -72,6 +72,8 @@ def test_interrupted_it_goes_on_to_the_same_weights(tiny_study, make_study, tmp_
     tiny_study.train("bert-first", **request)
     assert next(calls) == steps + 1
     assert weights(tiny_study) == weights(unbroken)
+    shown = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Pretraining:")]
+    assert shown == [f"Pretraining: step {step} of {steps}" for step in range(1, steps + 1)]
 
 
 def test_the_loss_is_the_librarys_with_the_published_head(tmp_path, write_bert):
