@@ -123,6 +123,8 @@ def test_a_contrast_changes_one_thing(claim):
         if any(catalogue.recipe(run["model"]).keep != "all" for run in (first, second))
         else set()
     )
+    if "joint" in changed:  # a model trained for one task is the same whichever others are asked for
+        idle.add("tasks")
     assert len(changed - idle) + ("lengths" in claim) == 1
     runs = PUBLISHED.runs(claim["dataset"]).drop_duplicates("name").set_index("name")
     if set(names) <= set(runs.index):  # nor did a preset change between the two
