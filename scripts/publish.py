@@ -82,6 +82,7 @@ def carry_out(
     options = {key: value for key, value in request.items() if key not in ("seeds", "train_documents")}
     if "members" in request:
         options["members"] = [carry_out(study, data, about, each, seed)[1] for each in request["members"]]
+        return study, study.train(seed=seed, **options), None  # `Published` adds up its members' times
     if "answers" in request:
         return study, outside_answers(study, data / "pathrep-bench", request["answers"], seed), None
     if "train_documents" in request:

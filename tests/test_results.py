@@ -13,6 +13,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers.models import catalogue
+from nbhelpers.settings import identity, read_preset
 from nbhelpers.study.published import over_seeds, verdict
 
 ROOT = Path(__file__).parents[1]
@@ -86,6 +87,11 @@ def test_what_is_published_scores_as_its_study_does(tmp_path, monkeypatch):
     assert scores.loc["good", "value"] == pytest.approx(own["value"][1:].mean())
     assert published.runs("synthetic").set_index("name").loc["few", "train_documents"] == 40
     assert len(published.runs("synthetic").set_index("name").loc["both", "settings"]["members"]) == 2
+    for name, seconds in {"good.0": 60, "good.1": 180, "poor.0": 30}.items():
+        record = tmp_path / "synthetic" / f"{name}.json"
+        timed = {"seconds": seconds, "machine": "a processor"}
+        record.write_text(json.dumps(json.loads(record.read_text()) | timed))
+    assert published.scores("synthetic")["minutes"][["good", "poor", "both"]].tolist() == [2, 0.5, 2.5]
     judged, waiting = published.claims("a").to_dict("records")
     assert (judged["first"], judged["verdict"], waiting["verdict"]) == ("good", "held", "not run")
     assert judged["difference"] == pytest.approx(own["difference"][1:].mean())
@@ -108,6 +114,20 @@ def test_each_published_run_is_the_plan_s_and_its_answers_give_its_val_score(dat
         if "model" in request:
             own = ("model", "tasks", "seeds", "train_documents")
             catalogue.resolve(request["model"], {}, {k: v for k, v in request.items() if k not in own})
+
+
+@pytest.mark.parametrize("dataset", PLAN["dataset"])
+def test_the_plan_and_today_s_preset_still_give_each_published_run_s_settings(dataset):
+    about, preset = PLAN["dataset"][dataset], read_preset("cpu")
+    for run in PUBLISHED.runs(dataset).to_dict("records"):
+        if run["request"].keys() & {"answers", "members"}:
+            continue
+        request, stored = about.get("settings", {}) | run["request"], run["settings"]
+        given = {key: request[key] for key in request.keys() - {"model", "tasks", "train_documents"}}
+        today = identity(catalogue.resolve(run["model"], preset, given))
+        # None stands for a value that training works out. The oldest runs lack the newest settings.
+        changed = [key for key in today.keys() & stored.keys() if today[key] not in (None, stored[key])]
+        assert not changed, run["name"]
 
 
 @pytest.mark.parametrize(

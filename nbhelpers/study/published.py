@@ -55,7 +55,9 @@ class Published:
         if dataset not in self.plan["dataset"]:
             raise unknown("published dataset", dataset, self.plan["dataset"])
         records = [read_record(path) for path in sorted(Path(self.folder, dataset).glob("*.json"))]
-        return pd.DataFrame(records) if records else pd.DataFrame(columns=["name", "seed", "tasks"])
+        return (
+            pd.DataFrame(records) if records else pd.DataFrame(columns=["name", "seed", "tasks", "request"])
+        )
 
     def documents(self, dataset: str) -> pd.DataFrame:
         """The val and test documents by id: patient, split, length in pieces, and each task's truth."""
@@ -72,7 +74,8 @@ class Published:
         """The mean over tasks and seeds of accuracy or micro-F1, a row a run, the best on val first.
 
         `lengths` keeps the test documents with at least the first, and under the second, number of pieces.
-        Minutes compare only on one processor, so they are given for that of most runs.
+        Minutes compare only on one processor, so they are given for that of most runs. An ensemble's are
+        its members'.
         """
         tasks, rows = list(tasks or self.plan["dataset"][dataset]["scored"]), {}
         runs = self.runs(dataset)
@@ -86,6 +89,9 @@ class Published:
                 rows[name] = *about, *interval, np.ptp(test[:, 0]), seconds.mean() / 60
         columns = ["model", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("run")
+        for name, request in zip(runs["name"], runs["request"], strict=True):
+            if "members" in request and name in rows:
+                table.loc[name, "minutes"] = table["minutes"].reindex(request["members"]).sum(skipna=False)
         return table.sort_values(["val", "value"], ascending=False)
 
     def claims(self, topic: str | None = None) -> pd.DataFrame:
