@@ -1,4 +1,4 @@
-"""Rewrite the tables and the figure of docs/results.md and README.md from results/. Trains nothing."""
+"""Rewrite the tables and the figure of the pages that give results, from results/. Trains nothing."""
 
 import re
 from pathlib import Path
@@ -6,9 +6,18 @@ from pathlib import Path
 import pandas as pd
 
 import nbhelpers as nb
+from nbhelpers.models.catalogue import recipe
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "results" / "README.md"]
+FAMILIES = {
+    "ensemble": "Ensemble",
+    "trees": "Boosted trees",
+    "linear": "Linear model",
+    "bert": "BERT",
+    "cnn": "CNN",
+    "hisan": "HiSAN",
+}
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -20,10 +29,23 @@ def number(form: str, *values: float) -> str:
     return "" if pd.isna(values[0]) else form.format(*values)
 
 
-def scores(published: nb.Published, dataset: str) -> pd.DataFrame:
+def whole(published: nb.Published, dataset: str) -> pd.DataFrame:
     """Runs on the whole train split only: the curve over its size is a figure of notebook 00."""
-    table = published.scores(dataset)
-    planned = published.plan["dataset"][dataset]["run"]
+    table, planned = published.scores(dataset), published.plan["dataset"][dataset]["run"]
+    return table[["train_documents" not in planned[name] for name in table.index]]
+
+
+def best(published: nb.Published) -> pd.DataFrame:
+    """Each family's run with the best val score, and its test score."""
+    columns = {}
+    for dataset, heading in {"tcga": "TCGA: mean accuracy", "codiesp": "CodiEsp: micro-F1"}.items():
+        table = whole(published, dataset).reset_index()
+        table = table.groupby(table["model"].map(lambda model: recipe(model).family)).first()
+        columns[heading] = table.apply(lambda row: f"{row['value']:.3f} `{row['run']}`", axis=1)
+    return pd.DataFrame(columns).loc[list(FAMILIES)].rename(FAMILIES).reset_index(names="Kind")
+
+
+def scores(published: nb.Published, dataset: str, table: pd.DataFrame) -> pd.DataFrame:
     processor = published.runs(dataset)["machine"].mode()[0]
     return pd.DataFrame(
         {
@@ -34,7 +56,6 @@ def scores(published: nb.Published, dataset: str) -> pd.DataFrame:
             f"Minutes on {processor}": number("{:.0f}", row["minutes"]),
         }
         for name, row in table.iterrows()
-        if "train_documents" not in planned[name]
     )
 
 
@@ -53,8 +74,14 @@ def blocks(published: nb.Published) -> dict[str, str]:
         for _, row in judged.iterrows()
     )
     headlines = [claim["claim"] for claim in published.plan["claim"] if claim.get("headline")]
+    alone = published.scores("tcga", ["histology", "t_stage"]).filter(like="alone-", axis=0)
     return {
-        **{dataset: markdown(scores(published, dataset)) for dataset in published.plan["dataset"]},
+        **{
+            name: markdown(scores(published, name, whole(published, name)))
+            for name in published.plan["dataset"]
+        },
+        "alone": markdown(scores(published, "tcga", alone)),
+        "best": markdown(best(published)),
         "claims": markdown(table),
         "verdicts": markdown(table[table["Claim"].isin(headlines)].drop(columns="Contrast")),
         "waiting": "\n".join(f"- {claim}" for claim in claims.drop(judged.index)["claim"]),
@@ -74,8 +101,7 @@ if __name__ == "__main__":
     tables = blocks(published)
     for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
-    about, rows = published.plan["dataset"]["tcga"], published.scores("tcga").reset_index()
-    rows = rows[["train_documents" not in about["run"][name] for name in rows["run"]]]
+    about, rows = published.plan["dataset"]["tcga"], whole(published, "tcga").reset_index()
     figure = nb.plots.intervals(
         rows.assign(task="", metric="mean accuracy", split="test"), title=about["title"]
     )
