@@ -1,15 +1,19 @@
-"""Rewrite the tables and the figure of the pages that give results, from results/. Trains nothing."""
+"""From results/, rewrite the pages' tables and figure, and each chapter's verdicts. Trains nothing."""
 
 import re
 from pathlib import Path
+from unittest.mock import patch
 
+import nbformat
 import pandas as pd
 
 import nbhelpers as nb
+from nbhelpers import chapter
 from nbhelpers.models.catalogue import recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "results" / "README.md"]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 FAMILIES = {
     "ensemble": "Ensemble",
     "trees": "Boosted trees",
@@ -96,11 +100,24 @@ def filled(page: str, blocks: dict[str, str]) -> str:
     )
 
 
+def with_verdicts(path: Path) -> nbformat.NotebookNode:
+    """The notebook with its cell on real reports run again. That cell needs nothing from the others."""
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        if cell.source.startswith("chapter.on_real_reports("):
+            with patch.object(chapter, "say") as say:
+                exec(cell.source, {"chapter": chapter})
+            cell.outputs[0].data["text/markdown"] = say.call_args.args[0]
+    return notebook
+
+
 if __name__ == "__main__":
     published = nb.Published()
     tables = blocks(published)
     for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    for path in NOTEBOOKS:
+        nbformat.write(with_verdicts(path), path)
     about, rows = published.plan["dataset"]["tcga"], whole(published, "tcga").reset_index()
     figure = nb.plots.intervals(
         rows.assign(task="", metric="mean accuracy", split="test"), title=about["title"]

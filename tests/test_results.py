@@ -7,6 +7,7 @@ import runpy
 from pathlib import Path
 from unittest.mock import patch
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -161,6 +162,15 @@ def test_the_docs_hold_the_figures_of_the_published_runs():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     findings = readme.partition("## Findings")[2].partition("\n## ")[0]
     assert {n for n in re.findall(r"0\.\d{3}", findings) if n not in json.dumps(blocks)} == set()
+
+
+def test_the_chapters_show_today_s_verdicts_and_between_them_all():
+    writer, shown = script("write_results"), ""
+    for path in writer["NOTEBOOKS"]:
+        notebook = nbformat.read(path, as_version=4)
+        assert writer["with_verdicts"](path) == notebook, f"{path.name}: run `make results`"
+        shown += json.dumps(notebook, ensure_ascii=False) if not path.name.startswith("00") else ""
+    assert [claim["claim"] for claim in PLAN["claim"] if claim["claim"] not in shown] == []
 
 
 def test_the_folder_is_small():
