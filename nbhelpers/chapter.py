@@ -15,7 +15,7 @@ from urllib.parse import quote as quote_url
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
-from nbhelpers.analysis.bootstrap import verdicts
+from nbhelpers.analysis.bootstrap import MARGIN, verdicts
 from nbhelpers.cli.folders import working_folder
 from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots
@@ -212,6 +212,8 @@ def on_real_reports(*topics: str) -> None:
         sides = f"On the test split of `{row['dataset']}`, `{row['first']}` minus `{row['second']}`"
         seeds = "from one seed" if row["seeds"] == 1 else f"over {row['seeds']:.0f} seeds"
         found = f"**{row['verdict']}**. {sides} is {gap}, {seeds}."
+        if row["verdict"] == "cannot be told" and row["high"] < 0:  # only a claim of matching ends so
+            found += f" It is lower, but perhaps by less than {MARGIN}, which would count as a match."
         lines.append(f"- {row['claim']}: {'not run yet.' if row['verdict'] == 'not run' else found}")
     say("\n".join(lines))
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
+from nbhelpers import chapter
 from nbhelpers.models import catalogue
 from nbhelpers.settings import identity, read_preset
 from nbhelpers.study.published import over_seeds, verdict
@@ -171,6 +172,18 @@ def test_the_chapters_show_today_s_verdicts_and_between_them_all():
         assert writer["with_verdicts"](path) == notebook, f"{path.name}: run `make results`"
         shown += json.dumps(notebook, ensure_ascii=False) if not path.name.startswith("00") else ""
     assert [claim["claim"] for claim in PLAN["claim"] if claim["claim"] not in shown] == []
+
+
+@pytest.mark.parametrize(("high", "explained"), [(-0.01, True), (0.01, False)])
+def test_a_chapter_says_why_a_clear_loss_may_still_be_a_match(high, explained):
+    claim = {"claim": "A matches B", "dataset": "tcga", "first": "a", "second": "b", "seeds": 1}
+    claim |= {"difference": -0.03, "low": -0.06, "high": high, "verdict": verdict(-0.06, high, -0.02)}
+    with (
+        patch.object(nb.Published, "claims", return_value=pd.DataFrame([claim])),
+        patch.object(chapter, "say") as say,
+    ):
+        chapter.on_real_reports("any")
+    assert ("by less than 0.02" in say.call_args.args[0]) == explained
 
 
 def test_the_folder_is_small():
