@@ -88,7 +88,6 @@ def blocks(published: nb.Published) -> dict[str, str]:
         "best": markdown(best(published)),
         "claims": markdown(table),
         "verdicts": markdown(table[table["Claim"].isin(headlines)].drop(columns="Contrast")),
-        "waiting": "\n".join(f"- {claim}" for claim in claims.drop(judged.index)["claim"]),
     }
 
 
