@@ -54,15 +54,16 @@ def call(encoder: Any, ids: Tensor, **options: Any) -> Any:
     if getattr(config, "first_is_global", False):  # see `load_encoder`
         options["global_attention_mask"] = torch.zeros_like(ids)
         options["global_attention_mask"][:, 0] = 1
-    if (
-        config.model_type == "big_bird"
-        and ids.shape[1] <= (5 + 2 * config.num_random_blocks) * config.block_size
-    ):
+    if config.model_type != "big_bird":
+        return encoder(input_ids=ids, **options)
+    if ids.shape[1] <= (5 + 2 * config.num_random_blocks) * config.block_size:
         # On so short a text it turns to full attention for good, so a twin with the same weights takes it.
         encoder = deepcopy(encoder, {id(each): each for each in [*encoder.parameters(), *encoder.buffers()]})
         with torch.device("meta"):  # the change makes layers and throws them away
             encoder.base_model.set_attention_type("original_full")
-    return encoder(input_ids=ids, **options)
+    # In half precision its sparse attention scatters float32 weights into a half tensor, and raises.
+    with torch.autocast(ids.device.type, enabled=False):
+        return encoder(input_ids=ids, **options)
 
 
 def _from_band(local: Tensor, first: Tensor | None) -> Tensor:

@@ -65,8 +65,25 @@ def test_the_attention_that_is_explained_is_the_one_that_mixes_the_values(folder
     torch.testing.assert_close(wanted, mixed, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["bert-long", "bert-target-attention"])
-def test_it_trains_reads_distant_text_and_explains(folder, tiny_study, model):
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("kind", [*OWN, "modernbert", "roberta", "distilbert"])
+def test_every_kind_of_encoder_takes_a_step_in_half_precision(kind, half):
+    sizes = {"hidden_dim": 24} if kind == "distilbert" else IDS
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **sizes, **OWN.get(kind, {}), vocab_size=100)
+    torch.manual_seed(0)
+    encoder, ids = transformers.AutoModel.from_config(config).eval(), torch.arange(5, 90)
+    with torch.autocast("cpu", half):
+        states = stock.stock_forward(encoder, ids, [65, 20], first_only=False).float()
+    states[:, 0].sum().backward()
+    exact = stock.stock_forward(encoder, ids, [65, 20], first_only=False)
+    torch.testing.assert_close(states, exact, atol=0.05, rtol=0.05)
+    assert encoder.get_input_embeddings().weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(("model", "bfloat16"), [("bert-long", True), ("bert-target-attention", False)])
+def test_it_trains_reads_distant_text_and_explains(folder, tiny_study, model, bfloat16, monkeypatch):
+    # Without the instructions torch emulates bfloat16, so every processor tests both precisions.
+    monkeypatch.setattr("nbhelpers.training.machine.HAS_BFLOAT16", bfloat16)
     run = tiny_study.train(model, encoder=folder, window=0, activation_checkpointing=True, pretrain_epochs=1)
     loaded, texts = nb.load_model(run.path), ["the " * 80 + ending for ending in ("lung", "colon")]
     one, other = loaded.predict_proba(texts)["site"].to_numpy()
