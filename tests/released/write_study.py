@@ -1,6 +1,6 @@
-"""How format-1.zip was made. It must run on the release that wrote that format:
+"""How format-1.zip and format-2.zip were made, each by its own release: 4d8110b and b2f9532.
 
-git worktree add ../release 4d8110b && PYTHONPATH=../release python tests/released/write_format_1.py
+git worktree add ../release b2f9532 && PYTHONPATH=../release python tests/released/write_study.py
 """
 
 import json
@@ -10,6 +10,8 @@ import string
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 from transformers import BertConfig, BertModel
 
@@ -41,15 +43,58 @@ def write_encoder(folder):
     Path(folder, "vocab.txt").write_text("\n".join(pieces) + "\n")
 
 
+def copied_reports():
+    """Synthetic reports, each under three accession numbers. Coders leave a colon's side blank."""
+    rng, rows = np.random.default_rng(0), []
+    filler = [
+        "the",
+        "specimen",
+        "is",
+        "received",
+        "in",
+        "formalin",
+        "with",
+        "clear",
+        "margins",
+        "and",
+        "no",
+        "malignant",
+        "cells",
+        "in",
+        "vessels",
+    ]
+    for number in range(240):
+        site, side = ["breast", "lung", "colon"][number % 3], str(rng.choice(["left", "right"]))
+        text = f"{side} {site} : invasive carcinoma . {' '.join(rng.choice(filler, 12))} ."
+        rows += [(f"{number}-{copy}", text, site, None if site == "colon" else side) for copy in "abc"]
+    return pd.DataFrame(rows, columns=["id", "text", "site", "side"])
+
+
+def write_what_format_2_added(study):
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.naive_bayes import MultinomialNB
+    from sklearn.pipeline import make_pipeline
+
+    study.train(make_pipeline(CountVectorizer(), MultinomialNB()), name="bayes", tasks="site")
+    study.add_predictions("vendor", study.documents[["id", "site"]])
+    table = copied_reports()
+    table.to_csv("copies.csv", index=False)
+    for folder, rows in {"copies": table, "singles": table[::3]}.items():
+        corpus = nb.load_corpus(rows, text="text", id="id", labels=["site", "side"])
+        other = nb.Study.create(folder, corpus, preset="smoke", encoder="encoder")
+        other.train("autocoder").export(f"exported-{folder}")
+        shutil.rmtree(other.path / "cache")
+    shutil.rmtree(study.path / "cache")
+
+
 def main(archive):
-    assert FORMAT == 1
     write_encoder("encoder")
     study = nb.Study.create(
         "study", nb.load_corpus("synthetic", documents=60), preset="smoke", encoder="encoder"
     )
     texts = list(study.documents.query("split == 'test'")["text"][:3])
     names, expected = {}, {"texts": texts, "runs": {}}
-    for request in REQUESTS:
+    for request in REQUESTS if FORMAT == 1 else [*REQUESTS, {"model": "autocoder"}]:
         request = request | SMALL | {"tasks": TASKS}
         if "members" in request:
             request["members"] = [names[member] for member in request["members"]]
@@ -64,12 +109,14 @@ def main(archive):
             "weights": model.explain(texts[0][:300], task="site").table["weight"].round(6).tolist(),
         }
     study.train("keywords", tasks=TASKS, **SMALL).export("exported")
+    if FORMAT == 2:
+        write_what_format_2_added(study)
     Path("expected.json").write_text(json.dumps(expected))
     shutil.make_archive(archive, "zip")
 
 
 if __name__ == "__main__":
-    target = Path(__file__).resolve().with_name("format-1")
+    target = Path(__file__).resolve().with_name(f"format-{FORMAT}")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         main(str(target))
