@@ -8,6 +8,7 @@ from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
 from nbhelpers.coding.audit import audit
 from nbhelpers.coding.batch import code_file
+from nbhelpers.coding.decide import review_reasons
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.sources import load_corpus
@@ -53,6 +54,7 @@ __all__ = [
     "mean_scores",
     "plots",
     "register_model",
+    "review_reasons",
     "rollout",
     "split_into_pieces",
     "verdicts",

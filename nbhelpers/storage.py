@@ -7,7 +7,6 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -17,34 +16,41 @@ from safetensors import SafetensorError
 from nbhelpers.errors import InputError
 
 FORMAT = 2
-DRAFT = f".{'[0-9a-f]' * 8}."  # how the name of a draft starts, as a glob pattern
+PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
+DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and its missing parents, closed to other accounts. One that exists stays as it is."""
+    for each in reversed([folder, *folder.parents]):
+        if not each.is_dir():
+            each.mkdir(PRIVATE, exist_ok=True)
 
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at; it takes the name `target` only if the block ends well."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a path to write a file or folder at; it takes the name `target` only if the block ends well.
+
+    Other accounts cannot read it, finished or not.
+    """
+    make_folder(target.parent)
     # A folder of its own, since safetensors leaves temporary files beside the one that it writes.
     with claimed(target.with_name(f".{uuid.uuid4().hex[:8]}.draft")) as holder:
-        holder.mkdir()
+        holder.mkdir(PRIVATE)
+        folder_mode = holder.stat().st_mode  # PRIVATE as the umask leaves it
         draft = holder / target.name
-        # safetensors makes its files private whatever the umask says, which would lock colleagues out.
-        draft.touch()
-        usual = draft.stat().st_mode
-        draft.unlink()
         try:
             yield draft
-            for file in [draft, *draft.rglob("*")]:
-                if file.is_file():
-                    if file.stat().st_mode != usual:
-                        file.chmod(usual)
-                    with file.open("rb+") as stream:  # or a power cut could leave the name without the bytes
+            # Libraries choose their own modes: some let everyone in, and safetensors locks colleagues out.
+            for path in [draft, *draft.rglob("*")]:
+                path.chmod(folder_mode if path.is_dir() else folder_mode & 0o666)
+                if path.is_file():
+                    with path.open("rb+") as stream:  # or a power cut could leave the name without the bytes
                         os.fsync(stream.fileno())
             draft.replace(target)
         finally:
             shutil.rmtree(holder)
-    for name in ("draft", escape(target.name)):  # format 1 named a draft after its target
-        sweep(target.parent.glob(DRAFT + name))
+    sweep(target.parent.glob(DRAFT))
 
 
 @contextmanager

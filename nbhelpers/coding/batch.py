@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nbhelpers.coding.review import REASONS, Review, drift
+from nbhelpers.coding.decide import review_reasons
+from nbhelpers.coding.review import CUT, EMPTY, REASONS, Review, drift
 from nbhelpers.coding.workbook import Sheet, save_entries
 from nbhelpers.data.corpus import Kind
 from nbhelpers.data.datasets.titles import read_titles
@@ -210,10 +211,19 @@ def _without_own_answers(
 def _rows(
     book: Sheet, chunk: list[Document], cleaned: list[str], found: dict[str, np.ndarray]
 ) -> Iterator[dict[str, Any]]:
-    answers = book.model.answers(cleaned, found, pd.RangeIndex(len(chunk))).to_dict("records")
-    doubts = book.model.doubts(cleaned, found, book.review.targets)
-    for number, (document, answer) in enumerate(zip(chunk, answers, strict=True)):
-        verdict = book.review.judge(document, answer, not cleaned[number], doubts[number])
+    model, review = book.model, book.review
+    answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk)))
+    doubts = model.doubts_by_task(cleaned, found, review.targets)
+    for number, document in enumerate(chunk):
+        if problem := document.problem or (EMPTY if not cleaned[number] else CUT if document.cut_off else ""):
+            doubts.iloc[number] = problem
+    facilities = [document.facility for document in chunk]
+    reasons = review_reasons(
+        model, answers, doubts, review.targets, facilities=facilities, report_cutoff=review.report_cutoff
+    )
+    rows = zip(chunk, answers.to_dict("records"), reasons.to_dict("records"), strict=True)
+    for number, (document, answer, own_reasons) in enumerate(rows):
+        verdict = review.judge(document, answer, not cleaned[number], own_reasons)
         yield book.row(document, answer, {task: each[number] for task, each in found.items()}, verdict)
 
 

@@ -4,24 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.calibration import exact_interval
+from nbhelpers.coding.decide import BY_HAND, DOUBTFUL, LOW, WHOLE, describe
 from nbhelpers.data.files.documents import Document
 from nbhelpers.inference.profile import Profile
 
-WHOLE = "(whole report)"
-EMPTY, CUT, DOUBTFUL, LOW, AUDIT = REASONS = (
-    "empty text",
-    "text cut off by Excel",
-    "doubtful",
-    "low confidence in the whole report",
-    "audit sample",
-)
+EMPTY, CUT, AUDIT = "empty text", "text cut off by Excel", "audit sample"
+REASONS = (EMPTY, CUT, DOUBTFUL, BY_HAND, LOW, AUDIT)
 
 # Rules of thumb for medians, wide enough that a month of ordinary reports does not trip them.
 LENGTH_RATIO = 2.0
@@ -62,7 +56,7 @@ class Judgement(NamedTuple):
 
 @dataclass
 class Review:
-    """The rule, and what it has decided so far.
+    """What has been decided so far.
 
     `cutoff` takes a task and a hospital, and gives None where the target was never shown.
     """
@@ -86,22 +80,13 @@ class Review:
         """Whole reports are promised something only under a cut-off of their own."""
         return min(self.targets.values()) if self.report_cutoff else None
 
-    def judge(self, document: Document, answer: Mapping[Any, Any], empty: bool, doubt: str) -> Judgement:
-        """From a row of `Model.predict`, and the model's reason to doubt the whole report, if it has one."""
-        confidence = {task: answer[f"{task}_confidence"] for task in self.targets}
-        flagged = []
+    def judge(
+        self, document: Document, answer: Mapping[Any, Any], empty: bool, reasons: Mapping[Any, str]
+    ) -> Judgement:
+        """From a row of `Model.predict`, and one of `review_reasons`."""
         for task in self.targets:
-            self.used[task].add(least := self.cutoff(task, document.facility))
-            if least is None or confidence[task] < least:
-                flagged.append(task)
-        reason = document.problem or (EMPTY if empty else CUT if document.cut_off else doubt)
-        if reason:
-            flagged = list(self.targets)
-        elif flagged:
-            reason = DOUBTFUL
-        elif prod(confidence.values()) < (self.report_cutoff or 0):
-            reason = LOW
-
+            self.used[task].add(self.cutoff(task, document.facility))
+        flagged, reason = [task for task in self.targets if reasons[task]], reasons[WHOLE]
         right = {
             task: None
             if (truth := document.labels.get(task)) is None
@@ -121,8 +106,7 @@ class Review:
         self.documents += 1
         self.needs_review += bool(reason)
         self.reasons[reason] += 1
-        reason = f"{reason}: {', '.join(flagged)}" if reason == DOUBTFUL else reason
-        return Judgement(flagged, reason, passed, audited, empty)
+        return Judgement(flagged, describe(reasons) or reason, passed, audited, empty)
 
     def check(self) -> pd.DataFrame:
         """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""

@@ -6,6 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.errors import InputError, unknown
@@ -21,6 +24,7 @@ from nbhelpers.storage import digest, file_digest, folder_digests, read_record, 
 
 _REMEDY = "Copy it again, or train and export the model again."
 RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
+TRAINED = "trained.safetensors"
 LOWER = ("int8", "bfloat16")
 PRECISIONS = ("auto", "float32", *LOWER)
 SYNTHETIC_CORPUS = "synthetic reports"
@@ -32,6 +36,7 @@ def save_model(model: Model, folder: Path) -> None:
     model.view.save(folder)
     model.classifier.save(folder)
     model.familiar.save(folder)
+    save_file({"hashes": np.ascontiguousarray(model.trained)}, folder / TRAINED)
     settings = config.identity(model.view.settings)
     # Where the encoder or the vectors lay is no business of whoever is given the model.
     settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
@@ -125,6 +130,8 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         facilities=record.get("facilities", []),
         synthetic=record["synthetic"] if "synthetic" in record else _in_synthetic_run(folder),
     )
+    if TRAINED in record["files"]:
+        model.trained = load_file(folder / TRAINED)["hashes"]
     if lower and (reason := _lower(model, lower)):
         log(f"{name} predicts as usual, not in {lower}: {reason}.")
     return model

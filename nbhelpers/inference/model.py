@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.calibration import TARGETS, Calibration
+from nbhelpers.data.copies import text_hashes
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.inference.explanation import Explanation, explanation
@@ -57,6 +58,7 @@ class Model:
     profile: Profile
     familiar: Familiar = field(default_factory=lambda: Familiar(shortest=0))
     facilities: list[str] = field(default_factory=list)  # the known ones, as `facility_key` gives them
+    trained: np.ndarray = field(default_factory=lambda: text_hashes([]))
     synthetic: bool = False
     precision: str | None = None  # "int8" or "bfloat16", if it was asked for and is in use
 
@@ -153,14 +155,38 @@ class Model:
         probabilities: Mapping[str, np.ndarray],
         tasks: Iterable[str] | None = None,
     ) -> list[str]:
-        """From what `read` returns: why each report needs review whatever its confidence, or "".
+        """Say why each report needs review whatever its confidence.
 
-        Only `tasks`, by default all, count towards a combination.
+        Args:
+            cleaned: The cleaned texts, from `read`.
+            probabilities: Each task's probabilities for them, from `read`.
+            tasks: The tasks that are being coded; by default all.
+
+        Returns:
+            For each report, the first of its reasons in `doubts_by_task`, or "".
+
+        Example:
+            >>> model.doubts(*model.read(["Left breast: fibroadenoma. Negative for carcinoma."]))
         """
+        rows = self.doubts_by_task(cleaned, probabilities, tasks).to_numpy(object)
+        return [next(filter(None, row), "") for row in rows]
+
+    def doubts_by_task(
+        self,
+        cleaned: Sequence[str],
+        probabilities: Mapping[str, np.ndarray],
+        tasks: Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """As `doubts`, with a column a task: some doubts are about one answer, and leave the others be."""
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        return self.familiar.doubts(cleaned, self.view, answers, coded)
+        reasons = self.familiar.doubts(cleaned, self.view, answers, coded)
+        return pd.DataFrame({name: reasons for name in self.specs if name in chosen}, dtype=object)
+
+    def trained_on(self, texts: Iterable[str]) -> list[bool]:
+        """Whether each raw text, spacing and case aside, was in the study's train or val split."""
+        return np.isin(text_hashes(texts), self.trained).tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """-> the cleaned texts, and each task's probabilities."""

@@ -10,7 +10,7 @@ from filelock import FileLock
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.errors import InputError
 from nbhelpers.settings import Preset
-from nbhelpers.storage import FORMAT, digest, read_json, read_record, staged, write_record
+from nbhelpers.storage import FORMAT, digest, make_folder, read_json, read_record, staged, write_record
 from nbhelpers.training.material import labels_of
 
 REREAD = (
@@ -30,7 +30,7 @@ def store(
     folder: Path, corpus: Corpus, documents: pd.DataFrame, choices: dict[str, Any], values: Preset
 ) -> None:
     """A folder that already holds a study is left as it is."""
-    (folder / "work").mkdir(parents=True, exist_ok=True)
+    make_folder(folder / "work")
     with FileLock(folder / "work" / "creating.lock"):
         if not (folder / "study.json").exists():
             tables = {"documents": documents, "evidence": corpus.evidence, "titles": corpus.titles}

@@ -21,7 +21,7 @@ from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models.catalogue import BUILT_IN
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.progress import log
-from nbhelpers.storage import DRAFT, staged, sweep
+from nbhelpers.storage import DRAFT, make_folder, staged, sweep
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs, write_run
 from nbhelpers.training.fit import Assignment, Judged, judge
@@ -55,12 +55,12 @@ class Trainer:
             self._carry_out(material())
         # Not the whole folder, which may be one that the user also keeps files in.
         for part in ("corpus", "cache", "runs", "work", "views", "coded"):
-            sweep((self.study / part).rglob(f"{DRAFT}*"))
+            sweep((self.study / part).rglob(DRAFT))
         return self.finished()
 
     def _carry_out(self, material: Material) -> None:
         request, work = self.request, self.study / "work" / self.request.id
-        work.parent.mkdir(exist_ok=True)
+        make_folder(work.parent)
         tasks = [material.task(name) for name in request.tasks]
         job = Assignment(
             request.model, request.seed, request.settings, tasks, material, work, self.name, self.own
@@ -86,7 +86,7 @@ class Trainer:
     def _set_aside(self, folder: Path) -> None:
         """Moved, not deleted: the rest of a damaged run may have taken days to train."""
         place = self.study / "damaged" / f"{folder.name}-{uuid.uuid4().hex[:6]}"
-        place.parent.mkdir(exist_ok=True)
+        make_folder(place.parent)
         with suppress(FileNotFoundError):  # a rival job has moved it
             folder.rename(place)
             log(f"{self.name}: its damaged folder is now damaged/{place.name}")

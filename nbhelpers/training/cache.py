@@ -12,7 +12,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from nbhelpers.storage import digest, staged
+from nbhelpers.storage import digest, make_folder, staged
 
 # Raise this when tokenising changes, so that nothing made the old way is used.
 _VERSION = 1
@@ -27,7 +27,7 @@ class Cache:
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
         if (stored := read_arrays(path)) is None:
-            self.folder.mkdir(exist_ok=True)
+            make_folder(self.folder)
             with FileLock(path.with_suffix(".lock")):
                 if (stored := read_arrays(path)) is None:
                     write_arrays(path, stored := make())

@@ -141,6 +141,7 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
         profile=Profile.of(val_texts, view),
         familiar=familiar.with_combinations(_classes(fit.tasks, material, learnt)),
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
+        trained=np.unique(material.hashes[material.documents["split"] != "test"]),
         synthetic=synthetic,
     )
     return Judged(fit, tasks, calibrations, scores, model)

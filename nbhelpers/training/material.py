@@ -1,7 +1,7 @@
 """A study's documents as training sees them: cleaned once, tokenised once, labelled by task."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.data.cleaning import clean_text
+from nbhelpers.data.copies import text_hashes
 from nbhelpers.data.corpus import Kind
 from nbhelpers.errors import InputError
 from nbhelpers.models.pieces import Pieces
@@ -52,6 +53,10 @@ class Material:
     @property
     def cache(self) -> Cache:
         return Cache(self.folder / "cache")
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return text_hashes(self.documents["text"])
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.documents["split"] == split)

@@ -75,7 +75,11 @@ def test_a_damaged_corpus_is_named(tiny_study):
 
 
 def test_dead_drafts_go_at_the_next_success_and_living_ones_stay(tiny_study, tmp_path):
-    dead = ["corpus/.0123abcd.documents.parquet", "cache/.0123abcd.draft/x", "work/cnn/.0123abcd.draft/x"]
+    dead = [
+        "corpus/.0123abcd.draft/documents.parquet",
+        "cache/.0123abcd.draft/x",
+        "work/cnn/.0123abcd.draft/x",
+    ]
     dead = [*(tiny_study.path / name for name in dead), tmp_path / "out" / ".0123abcd.draft" / "old.xlsx"]
     mine = tmp_path / "out" / ".20240131.notes"
     for file in [*dead, mine]:
