@@ -28,7 +28,8 @@ from nbhelpers.study.study import Study
 
 if TYPE_CHECKING:
     from nbhelpers import chapter, explorer, layers
-    from nbhelpers.display import desk, plots
+    from nbhelpers.coding import desk
+    from nbhelpers.display import plots
 
 __all__ = [
     "Corpus",
@@ -64,7 +65,7 @@ __all__ = [
 # These take seconds to import, so they load on first use.
 _LAZY = {
     "chapter": "nbhelpers.chapter",
-    "desk": "nbhelpers.display.desk",
+    "desk": "nbhelpers.coding.desk",
     "explorer": "nbhelpers.explorer",
     "layers": "nbhelpers.layers",
     "plots": "nbhelpers.display.plots",

@@ -21,7 +21,7 @@ from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots
 from nbhelpers.errors import AuditFailed, InputError, unknown
 from nbhelpers.progress import headless
-from nbhelpers.study.extending import ADDED
+from nbhelpers.study.creating import ADDED
 from nbhelpers.study.published import Published
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study

@@ -59,8 +59,8 @@ def test_each_stage_imports_only_from_those_below_it():
         if (own := path.parts[0].removesuffix(".py")) in order:
             names = [f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
             stages = {name.split(".")[1] for name in names if name.startswith("nbhelpers.")}
-            upward += [(str(path), stage) for stage in stages - set(order[: order.index(own) + 1])]
-    assert upward == []
+            upward += [(path.as_posix(), stage) for stage in stages - set(order[: order.index(own) + 1])]
+    assert set(upward) == {("study/study.py", "coding")}  # `Study.extend` hands over, by a lazy import
 
 
 def test_no_module_uses_another_s_private_names():

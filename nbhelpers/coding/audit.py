@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from nbhelpers.coding.entries import CodedFile, Row, read_coded
 from nbhelpers.coding.review import BROKEN, MET, UNSURE, WHOLE, verdict
-from nbhelpers.data.files.entries import CodedFile, Row, read_coded
 from nbhelpers.errors import InputError
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -16,6 +16,7 @@ import pandas as pd
 from nbhelpers.coding.decide import review_reasons
 from nbhelpers.coding.review import CUT, EMPTY, REASONS, Review, drift
 from nbhelpers.coding.workbook import Sheet, save_entries
+from nbhelpers.coding.writer import table_writer
 from nbhelpers.data.corpus import Kind
 from nbhelpers.data.datasets.titles import read_titles
 from nbhelpers.data.files.arrivals import is_arrival
@@ -23,7 +24,6 @@ from nbhelpers.data.files.cells import fold
 from nbhelpers.data.files.documents import Document, read_documents
 from nbhelpers.data.files.reader import Source, source_name
 from nbhelpers.data.files.table import Names, among, as_names
-from nbhelpers.data.files.writer import table_writer
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.inference.model import Model
 from nbhelpers.inference.profile import Profile

@@ -11,11 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nbhelpers.coding.review import Judgement, Review
-from nbhelpers.data.datasets.titles import Titles
-from nbhelpers.data.files.cells import fold
-from nbhelpers.data.files.documents import Document
-from nbhelpers.data.files.entries import (
+from nbhelpers.coding.entries import (
     CANDIDATES,
     CODES,
     FIRST_ENDINGS,
@@ -27,7 +23,11 @@ from nbhelpers.data.files.entries import (
     settle,
     text_mark,
 )
-from nbhelpers.data.files.writer import Columns, Look
+from nbhelpers.coding.review import Judgement, Review
+from nbhelpers.coding.writer import Columns, Look
+from nbhelpers.data.datasets.titles import Titles
+from nbhelpers.data.files.cells import fold
+from nbhelpers.data.files.documents import Document
 from nbhelpers.errors import InputError
 from nbhelpers.inference.model import SYNTHETIC, Model
 from nbhelpers.models.task import Task

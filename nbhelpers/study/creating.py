@@ -13,6 +13,7 @@ from nbhelpers.settings import Preset
 from nbhelpers.storage import FORMAT, digest, make_folder, read_json, read_record, staged, write_record
 from nbhelpers.training.material import labels_of
 
+ADDED = "Checked reports added to train"  # a note of a study that `Study.extend` made
 REREAD = (
     "If the file has not changed, an earlier release misread it: docs/file-formats.md lists what now reads "
     "differently. Study.open, and notebooks 02 onwards, still open the study as it was."
@@ -38,6 +39,7 @@ def store(
             marks = {"facility": corpus.facilities, "checked": corpus.checked}
             if given := {name: list(each) for name, each in marks.items() if each is not None}:
                 tables["marks"] = pd.DataFrame(given)
+            (folder / "corpus" / "marks.parquet").unlink(missing_ok=True)  # of a job that was killed here
             for name, table in tables.items():
                 with staged(folder / "corpus" / f"{name}.parquet") as draft:
                     table.to_parquet(draft, index=False)

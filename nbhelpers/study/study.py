@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -23,7 +24,6 @@ from nbhelpers.storage import read_record, reading
 from nbhelpers.study.answers import read_answers
 from nbhelpers.study.blending import choose_members
 from nbhelpers.study.creating import fingerprint, refuse_another, store
-from nbhelpers.study.extending import extended
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
@@ -65,29 +65,20 @@ class Study:
         split_seed: int = 0,
         train_share: float = 0.70,
         val_share: float = 0.15,
-    ) -> Self:
+    ) -> "Study":
         """Start a study, or reopen the folder if it holds this very one."""
         if not isinstance(corpus, Corpus):
             raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
-        folder, values = Path(path).expanduser().resolve(), config.read_preset(preset)
-        if folder.is_file():
-            raise InputError(f"{path} is a file. Give a folder for the study.")
+        values = config.read_preset(preset)
         values["all"]["encoder"] = encoder = catalogue.resolve(
             "bert-first", values, {"encoder": encoder}
         ).encoder
         split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share)
-        documents = corpus.documents.assign(split=split).reset_index(drop=True)
-        choices = {
-            "corpus": fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
-            "split_seed": int(split_seed),
-            "split": fingerprint(documents, ["id", "split"]),
-            "preset": preset,
-            "encoder": encoder,
-        }
-        store(folder, corpus, documents, choices, values)
-        study = cls.open(folder)
-        refuse_another(path, study, corpus, documents, choices)
-        return study
+        return _create(path, replace(corpus, split=split), preset, values, encoder, split_seed)
+
+    def with_corpus(self, path: str | os.PathLike[str], corpus: Corpus) -> "Study":
+        """A study of a corpus that has its split, with the preset's values as this study keeps them."""
+        return _create(path, corpus, self.preset, self._preset, self.encoder, self.split_seed)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -106,18 +97,25 @@ class Study:
         patient: str | None = None,
         reports: Source | None = None,
         table: Source | None = None,
-    ) -> Self:
-        """A new study, whose train split also has the rows that coders checked. Val and test stay.
+    ) -> "Study":
+        """Make a new study, whose train split also has what coders entered. Val and test stay.
 
-        `reports`, with any `table`, is what was coded; it is needed where the workbook holds no text.
+        Args:
+            path: A folder for the new study.
+            workbook: A file that `code_file` wrote. Its journal is read too.
+            patient: The column of patients, in the workbook or in `reports`.
+            reports: What was coded, if the workbook lacks the whole text or the patient.
+            table: The table that went with `reports`, if one did.
+
+        Returns:
+            The new study, with this one's preset, tasks and targets. Its `notes` count what was left out.
+
+        Example:
+            >>> later = study.extend("after-2026-01", "coded/2026-01.xlsx", patient="MRN")
         """
-        documents = self.documents
-        split, checked = documents.pop("split"), pd.Series(self.material.checked)
-        parts: dict[str, Any] = {"split": split, "checked": checked, "facilities": self.facilities}
-        parts |= {"notes": self.notes, "synthetic": self.synthetic}
-        corpus = Corpus(self.name, documents, self.tasks, self.evidence, self.titles, **parts)
-        corpus = extended(corpus, workbook, patient=patient, reports=reports, table=table)
-        return self.create(path, corpus, preset=self.preset, encoder=self.encoder, split_seed=self.split_seed)
+        from nbhelpers.coding.extend import extend  # lazily, since it lies above the study
+
+        return extend(self, path, workbook, patient=patient, reports=reports, table=table)
 
     @property
     def documents(self) -> pd.DataFrame:
@@ -303,6 +301,31 @@ class Study:
         # For titles and sentences: synthetic figures say so, and val is not taken for test.
         table.attrs.update(corpus=self.corpus, split=split)
         return table
+
+
+def _create(
+    path: str | os.PathLike[str],
+    corpus: Corpus,
+    preset: str,
+    values: config.Preset,
+    encoder: str,
+    split_seed: int,
+) -> Study:
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file():
+        raise InputError(f"{path} is a file. Give a folder for the study.")
+    documents = corpus.documents.assign(split=corpus.split).reset_index(drop=True)
+    choices = {
+        "corpus": fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
+        "split_seed": int(split_seed),
+        "split": fingerprint(documents, ["id", "split"]),
+        "preset": preset,
+        "encoder": encoder,
+    }
+    store(folder, corpus, documents, choices, values)
+    study = Study.open(folder)
+    refuse_another(path, study, corpus, documents, choices)
+    return study
 
 
 def _listed(names: Names) -> list[str] | None:

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.display import desk as module
-from nbhelpers.display.desk import Desk, marked
+from nbhelpers.coding import desk as module
+from nbhelpers.coding.desk import Desk, marked
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import openpyxl
+from nbhelpers.data.files.entries import enter, read_coded, settle
 
 import nbhelpers as nb
-from nbhelpers.data.files.entries import enter, read_coded, settle
 from nbhelpers.storage import FORMAT
 
 TASKS = ["site", "findings"]

@@ -18,10 +18,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from nbhelpers.coding.writer import joined, put_text
 from nbhelpers.data.files.cells import Cell, Unreadable, as_identifier, as_label, as_labels, fold
 from nbhelpers.data.files.documents import Document, Label, read_documents, respell, spellings_of
 from nbhelpers.data.files.reader import Source, cell_error, read_rows, source_name
-from nbhelpers.data.files.writer import joined, put_text
 from nbhelpers.errors import InputError
 from nbhelpers.storage import read_json, staged, write_json
 

@@ -34,7 +34,7 @@ _ARROW = {
     float: pa.float64(),
     bool: pa.bool_(),
 }
-_FORMULA = re.compile(r"\s*[=+\-@]")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")  # the reader takes one apostrophe off again
 # What XML cannot hold, and text that already looks like the _x000C_ that stands for it in a workbook.
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _SEPARATOR = re.compile(r"""[;,|\n]|^[\[{(]""")

@@ -10,13 +10,13 @@ from pathlib import Path
 import ipywidgets as widgets
 from IPython.display import Markdown, display
 
+from nbhelpers.coding.entries import CANDIDATES, TEXT, Row, enter, listed, read_coded, reports_of, settle
 from nbhelpers.coding.review import LOW
 from nbhelpers.coding.workbook import BETWEEN_PHRASES
+from nbhelpers.coding.writer import joined
 from nbhelpers.data.files.cells import Unreadable, as_label, as_labels, fold
 from nbhelpers.data.files.documents import Label, respell, spellings_of
-from nbhelpers.data.files.entries import CANDIDATES, TEXT, Row, enter, listed, read_coded, reports_of, settle
 from nbhelpers.data.files.reader import Source
-from nbhelpers.data.files.writer import joined
 from nbhelpers.errors import InputError
 from nbhelpers.inference.heatmap import COLOUR, escape
 from nbhelpers.progress import headless, show_widget

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
-from nbhelpers.data.files import writer
+from nbhelpers.coding import writer
+from nbhelpers.coding.writer import table_writer
 from nbhelpers.data.files.documents import read_documents
-from nbhelpers.data.files.writer import table_writer
 from nbhelpers.errors import InputError
 
 FORMULAS = ["=1+1", "+1", "-2", "@SUM(A1)", "\t=1+1"]

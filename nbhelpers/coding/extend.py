@@ -8,13 +8,26 @@ from typing import Any
 
 import pandas as pd
 
+from nbhelpers.coding.entries import TEXT, CodedFile, Row, listed, read_coded, reports_of, text_mark
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.files.documents import Document, Label
-from nbhelpers.data.files.entries import TEXT, CodedFile, Row, listed, read_coded, reports_of, text_mark
 from nbhelpers.data.files.reader import Source, cell_error
 from nbhelpers.errors import InputError
+from nbhelpers.study.creating import ADDED
+from nbhelpers.study.study import Study
 
-ADDED, RELABELLED = "Checked reports added to train", "Train reports whose labels coders changed"
+RELABELLED = "Train reports whose labels coders changed"
+
+
+def extend(
+    study: Study, path: str | os.PathLike[str], workbook: str | os.PathLike[str], **sources: Any
+) -> Study:
+    documents = study.documents
+    split, checked = documents.pop("split"), pd.Series(study.material.checked)
+    parts: dict[str, Any] = {"split": split, "checked": checked, "facilities": study.facilities}
+    parts |= {"notes": study.notes, "synthetic": study.synthetic}
+    corpus = Corpus(study.name, documents, study.tasks, study.evidence, study.titles, **parts)
+    return study.with_corpus(path, extended(corpus, workbook, **sources))
 
 
 def extended(
