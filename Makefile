@@ -9,7 +9,7 @@ RUN := $(BIN)/python -m nbhelpers run
 DEMO := $(foreach name,$(sort $(notdir $(wildcard notebooks/[0-9][0-9]_*.ipynb))),demo-$(firstword $(subst _, ,$(name))))
 HALF_THE_CORES := import joblib; print(max(joblib.cpu_count(only_physical_cores=True) // 2, 1))
 
-.PHONY: study test lab bench outputs results install $(DEMO)
+.PHONY: study test gpu-check lab bench outputs results install $(DEMO)
 
 study: install
 ifdef ARGS
@@ -37,6 +37,9 @@ demo-17: demo-16
 
 test: install .venv/.fresco
 	$(BIN)/python -m pytest $(ARGS)
+
+gpu-check: install
+	bash scripts/gpu_check.sh
 
 # No news feed, update check or extension store: nothing leaves the machine.
 lab: install

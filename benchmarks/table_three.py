@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 import ours
-import torch
 from measure import interleaved
 
 import nbhelpers as nb
+from nbhelpers.models.catalogue import resolve
+from nbhelpers.models.neural.device import choose_device
 from nbhelpers.models.task import Task
-from nbhelpers.settings import read_preset
+from nbhelpers.settings import NeuralSettings, read_preset
+from nbhelpers.training.machine import device_name
 
 MODELS = [
     "cnn",
@@ -26,16 +28,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=1000, help="fewer are scaled up to 1,000")
     parser.add_argument("--encoder", default="bert-base")
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     arguments = parser.parse_args()
     words = nb.clean_text(" ".join(nb.load_corpus("synthetic").documents["text"])).split()
     starts = np.random.default_rng(0).integers(len(words) - 2000, size=arguments.documents)
     texts = [" ".join(words[start : start + 2000]) for start in starts]
     task, preset = Task("diagnosis", True, [str(code) for code in range(6919)]), read_preset("gao-mimic")
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    device = device_name(choose_device(NeuralSettings(device=arguments.device)))
     print(f"Synthetic text, untrained heads, on {device}\n\n| Model | Seconds |\n|---|---|")
     for name in MODELS:
         family = name.split("-")[0]
         vocabulary = None if family == "bert" else sorted(set(words))
-        model = ours.untrained(name, task, vocabulary, encoder=arguments.encoder, **preset[family])
+        settings = resolve(name, preset, {"encoder": arguments.encoder, "device": arguments.device})
+        model = ours.untrained(name, task, vocabulary, **settings.model_dump())
         [seconds] = interleaved([partial(ours.predict, model, task, texts)], 3)
         print(f"| {name} | {seconds * 1000 / len(texts):,.1f} |", flush=True)

@@ -1,5 +1,6 @@
 """Typed settings. Their values come from the defaults here, then a preset, then the caller."""
 
+import json
 import os
 import re
 import tomllib
@@ -108,13 +109,14 @@ class NeuralSettings(Settings):
     head_learning_rate: Positive | None = None
     schedule: Literal["constant", "linear"] = "constant"
     adam_beta2: Rate = 0.99
+    weight_decay: Annotated[float, Field(ge=0)] = 0
     max_gradient_norm: Annotated[float, Field(ge=0)] = 0
     dropout: Rate = 0.1
     label_width: Count = 400
     prior_bias: bool = False
     label_titles: bool | Literal["icd-o-3"] = False
 
-    device: Literal["auto", "cpu"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
     tokens_per_pass: Count | None = None
     activation_checkpointing: bool = False
@@ -141,6 +143,16 @@ class BertSettings(NeuralSettings):
     max_windows: CountOrOff = 10
     pretrain_epochs: Annotated[float, Field(ge=0)] = 0
     pretrain_learning_rate: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rate_of_the_encoder(cls, values: Any) -> Any:
+        """A preset has a rate for each size of encoder, since BERT-tiny's would wreck BERT-base."""
+        rates = values.get("learning_rate")
+        if isinstance(rates, dict) and rates.keys() == {"tiny", "small", "base"}:
+            size = encoder_size(str(values.get("encoder", "bert-tiny")))
+            return {**values, "learning_rate": rates[size]}
+        return values
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -202,6 +214,19 @@ def read_preset(name: str) -> Preset:
 
 def identity(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=MACHINE)
+
+
+def encoder_size(encoder: str) -> str:
+    """ "tiny", "small" or "base", by its width. One that only the hub could tell of gets the safest."""
+    if (name := short_name(encoder)) in ENCODERS:
+        return {"bert-tiny": "tiny", "minilm": "small"}.get(name, "base")
+    try:
+        width = int(json.loads(Path(name, "config.json").expanduser().read_bytes())["hidden_size"])
+    except (OSError, ValueError, LookupError, TypeError):  # loading it says what is wrong with a folder
+        return "base"
+    if width <= 256:
+        return "tiny"
+    return "small" if width <= 512 else "base"
 
 
 def short_name(encoder: str) -> str:

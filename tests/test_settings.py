@@ -18,6 +18,20 @@ def test_a_preset_serves_every_model_and_holds_nothing_that_is_ignored(name):
     assert preset["all"].keys() <= set(catalogue.SETTING_NAMES)
 
 
+@pytest.mark.parametrize("preset", config.PRESETS)
+def test_a_rate_belongs_to_its_encoder(preset, tmp_path):
+    def rate(encoder, **changes):
+        changes["encoder"] = encoder
+        return catalogue.resolve("bert-first", config.read_preset(preset), changes).learning_rate
+
+    assert rate("bert-base") == rate("modernbert") == rate("someone/else") <= 5e-5
+    assert rate("bert-base") < rate("minilm") < rate("bert-tiny") == rate(config.ENCODERS["bert-tiny"])
+    for name, width in {"bert-tiny": 128, "minilm": 384, "bert-base": 768}.items():
+        (tmp_path / "config.json").write_text(f'{{"hidden_size": {width}}}')
+        assert rate(tmp_path) == rate(name)
+    assert rate("bert-base", learning_rate=0.5) == 0.5
+
+
 def test_the_nearer_source_of_a_value_wins():
     preset = {"all": {"epochs": 1, "patience": 1, "batch_size": 1}, "cnn-ml": {"patience": 3, "epochs": 3}}
     preset["cnn"] = {"batch_size": 2, "patience": 2}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -9,17 +10,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import GradScaler, Tensor
-from torch.nn.parallel import DistributedDataParallel
+from torch import GradScaler, Tensor, nn
 from transformers import get_constant_schedule, get_linear_schedule_with_warmup
 
-from nbhelpers.models.neural.network import Network, memory_advice, passes, run_network, token_budget
+from nbhelpers.models.neural.network import Network, pass_budget, passes, run_network
 from nbhelpers.models.neural.readers import Reader, to_device
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import NeuralSettings
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.checkpoint import load_checkpoint, save_checkpoint
-from nbhelpers.training.machine import autocast, gathered, half_precision, join, place, shared_out
+from nbhelpers.training.machine import (
+    autocast,
+    copy_first_weights,
+    gathered,
+    half_precision,
+    join,
+    place,
+    shared_out,
+    sum_gradients,
+)
 from nbhelpers.training.validation import val_score
 
 CHECKPOINT_SECONDS = 180.0
@@ -40,38 +49,41 @@ def train_network(
 ) -> list[dict[str, float]]:
     """Leave the best epoch's weights in `network`, and return each epoch's loss, val score and seconds."""
     device = join(settings)
-    rank, processes = place()
-    adam = _optimizer(network.to(device), settings)
+    rank = place()[0]
+    adam = make_optimizer(network.to(device), settings)
+    copy_first_weights(network)
     progress = load_checkpoint(checkpoint, network, adam)
     steps = settings.epochs * len(train.batches(settings.batch_size, [seed]))
     schedule = make_schedule(settings.schedule, adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    model = DistributedDataParallel(network) if processes > 1 else network
-    budget, main = token_budget(settings, device), rank == 0
+    budget, main = pass_budget(network, settings, device), rank == 0
     if progress.step and main:
         log(f"{title}: going on from step {progress.step:,}")
+
+    def predict(documents: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return budget.run(partial(run_network, network, reader, documents))
+
     began = saved = logged = time.monotonic()
 
     while (epoch := len(progress.history)) < settings.epochs and progress.stale_epochs() < settings.patience:
         batches = train.batches(settings.batch_size, [seed, epoch])
         loss = torch.tensor(progress.loss, device=device)
         started = time.monotonic() - progress.seconds
-        model.train()
-        with memory_advice(budget):
-            left = batches[progress.step - epoch * len(batches) :]
-            for rows in bar(left, f"{title}, epoch {epoch + 1} of {settings.epochs}"):
-                torch.manual_seed(step_seed(seed, progress.step, rank))
-                loss += accumulate_gradient(model, reader, train, rows, settings, scaler)
-                take_step(schedule, scaler, settings.max_gradient_norm)
-                progress.step += 1
-                if main and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    progress.loss, progress.seconds = loss.item(), time.monotonic() - started
-                    save_checkpoint(checkpoint, network, adam, progress)
-                    saved = time.monotonic()
-            with autocast(settings, device) if device.type == "cuda" else nullcontext():
-                logits = shared_out(partial(run_network, network, reader, budget=budget), val.documents)
+        network.train()
+        left = batches[progress.step - epoch * len(batches) :]
+        for rows in bar(left, f"{title}, epoch {epoch + 1} of {settings.epochs}"):
+            torch.manual_seed(step_seed(seed, progress.step, rank))
+            loss += budget.run(partial(accumulate_gradient, network, reader, train, rows, settings, scaler))
+            take_step(network, schedule, scaler, settings.max_gradient_norm)
+            progress.step += 1
+            if main and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                progress.loss, progress.seconds = loss.item(), time.monotonic() - started
+                save_checkpoint(checkpoint, network, adam, progress)
+                saved = time.monotonic()
+        with autocast(settings, device) if device.type == "cuda" else nullcontext():
+            logits = shared_out(predict, val.documents)
         score = val_score(val.tasks, logits, val.truths)
-        mean_loss = sum(gathered(loss.item())) / processes / len(batches)
+        mean_loss = sum(gathered(loss.item())) / len(batches)
         seconds = time.monotonic() - started
         progress.history.append(
             {"epoch": epoch + 1, "loss": mean_loss, "val_score": score, "seconds": seconds}
@@ -91,48 +103,55 @@ def train_network(
 
 
 def accumulate_gradient(
-    model: Any, reader: Reader, train: Examples, rows: list[int], settings: NeuralSettings, scaler: GradScaler
+    network: Network,
+    reader: Reader,
+    train: Examples,
+    rows: list[int],
+    settings: NeuralSettings,
+    scaler: GradScaler,
+    budget: int,
 ) -> Tensor:
-    """The gradient of a batch's mean loss, however many passes and processes share it -> this one's loss."""
-    (rank, processes), device = place(), next(model.parameters()).device
-    mine = rows[rank::processes]
-    # Processes average their gradients, and one without a document must still take part.
-    weight = processes / len(rows) if mine else 0.0
-    groups = passes(reader, train.documents, mine or rows[:1], token_budget(settings, device))
+    """This process's share of a batch's mean loss, and of its gradient, in passes of `budget` tokens."""
+    (rank, processes), device = place(), next(network.parameters()).device
+    network.zero_grad()
     total = torch.zeros((), device=device)
-    for group in groups:
+    for group in passes(reader, train.documents, rows[rank::processes], budget, on_gpu=device.type != "cpu"):
         inputs = reader.collate([train.documents[row] for row in group]), train.targets(group)
         batch, targets = to_device(inputs, device)
-        with model.no_sync() if processes > 1 and group is not groups[-1] else nullcontext():
-            with autocast(settings, device):
-                logits = model(batch)
-            loss = train.loss(logits, targets) * weight
-            scaler.scale(loss).backward()
+        with autocast(settings, device):
+            logits = network(batch)
+        loss = train.loss(logits, targets) * (1 / len(rows))
+        scaler.scale(loss).backward()
         total += loss.detach()
     return total
 
 
-def take_step(schedule: Any, scaler: GradScaler, longest: float) -> None:
-    """Move the weights along their gradient, clipped to the length `longest` unless that is 0."""
+def take_step(network: nn.Module, schedule: Any, scaler: GradScaler, max_norm: float) -> None:
+    """Move the weights along all processes' gradient, clipped to `max_norm` unless that is 0."""
     adam = schedule.optimizer
-    if longest:
+    sum_gradients(network)
+    if max_norm:
         scaler.unscale_(adam)
-        torch.nn.utils.clip_grad_norm_([p for group in adam.param_groups for p in group["params"]], longest)
+        nn.utils.clip_grad_norm_(network.parameters(), max_norm)
     scaler.step(adam)
     scaler.update()
     schedule.step()
     adam.zero_grad()
 
 
-def _optimizer(network: Network, settings: NeuralSettings) -> torch.optim.Adam:
+def make_optimizer(network: Network, settings: NeuralSettings) -> torch.optim.AdamW:
     if settings.activation_checkpointing and network.body.depth:
         network.encoder.activation_checkpointing_enable()
         network.body.stock = True
-    groups = [
-        {"params": [p for p in network.body.parameters() if p.requires_grad], "lr": settings.learning_rate},
-        {"params": network.heads.parameters(), "lr": settings.head_learning_rate or settings.learning_rate},
-    ]
-    return torch.optim.Adam(groups, betas=(0.9, settings.adam_beta2), fused=True)
+    head_rate = settings.head_learning_rate or settings.learning_rate
+    groups = []
+    for part, rate in [(network.body, settings.learning_rate), (network.heads, head_rate)]:
+        weights = [each for each in part.parameters() if each.requires_grad]
+        # As in BERT's own recipe, biases and normalisation gains do not decay.
+        matrices, vectors = [w for w in weights if w.ndim > 1], [w for w in weights if w.ndim <= 1]
+        groups.append({"params": matrices, "lr": rate, "weight_decay": settings.weight_decay})
+        groups.append({"params": vectors, "lr": rate, "weight_decay": 0.0})
+    return torch.optim.AdamW(groups, betas=(0.9, settings.adam_beta2), fused=True)
 
 
 def make_schedule(name: str, adam: torch.optim.Adam, steps: int, done: int) -> Any:

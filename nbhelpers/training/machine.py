@@ -1,8 +1,11 @@
 """Precision, and the processes that torchrun starts."""
 
 import os
+import platform
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,14 +13,15 @@ import torch
 from torch import distributed
 
 from nbhelpers.errors import InputError
-from nbhelpers.models.neural.network import choose_device
+from nbhelpers.models.neural.device import choose_device
 from nbhelpers.models.neural.precision import HAS_BFLOAT16
+from nbhelpers.progress import log
 from nbhelpers.settings import NeuralSettings
 
 
 def join(settings: NeuralSettings) -> torch.device:
     """This process's device. Under torchrun, each process takes a GPU of its own and meets the others."""
-    device = choose_device(settings)
+    device = choose_device(settings, training=True)
     if "TORCHELASTIC_RUN_ID" in os.environ and not distributed.is_initialized():
         if device.type != "cpu":
             if int(os.environ["LOCAL_WORLD_SIZE"]) > (gpus := torch.accelerator.device_count()):
@@ -25,8 +29,26 @@ def join(settings: NeuralSettings) -> torch.device:
                     f"Each process needs a GPU of its own. Lower the setting processes to {gpus}."
                 )
             torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
-        distributed.init_process_group(distributed.get_default_backend_for_device(device))
+        # The first process may wait for hours for an encoder that another job is pretraining.
+        backend = distributed.get_default_backend_for_device(device)
+        distributed.init_process_group(backend, timeout=timedelta(days=1))
+    if place()[0] == 0:
+        _log_once(f"Networks train on {'the CPU' if device.type == 'cpu' else device_name(device)}.")
     return device
+
+
+@cache
+def _log_once(message: str) -> None:
+    log(message)
+
+
+def device_name(device: torch.device) -> str:
+    """The card's or the processor's model."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return device.type.upper()
+    return torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
 
 
 def place() -> tuple[int, int]:
@@ -40,6 +62,31 @@ def gathered(value: Any) -> list[Any]:
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def sum_gradients(network: torch.nn.Module) -> None:
+    """Give every process the sum of all their gradients.
+
+    DistributedDataParallel would do this inside the backward pass, which a process that runs out of memory
+    could then not repeat alone.
+    """
+    if place()[1] == 1:
+        return
+    transfers = []
+    for weights in network.parameters():
+        if weights.requires_grad:
+            if weights.grad is None:  # this process had no document
+                weights.grad = torch.zeros_like(weights)
+            transfers.append(distributed.all_reduce(weights.grad, async_op=True))
+    for transfer in transfers:
+        transfer.wait()
+
+
+def copy_first_weights(network: torch.nn.Module) -> None:
+    """Start every process from the first one's weights."""
+    if place()[1] > 1:
+        for weights in network.parameters():
+            distributed.broadcast(weights.data, 0)
 
 
 def half_precision(settings: NeuralSettings, device: torch.device) -> torch.dtype | None:

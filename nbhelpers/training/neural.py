@@ -17,7 +17,7 @@ from nbhelpers.settings import WordSettings
 from nbhelpers.training.batches import Examples
 from nbhelpers.training.fit import SCORED, Assignment, Fit
 from nbhelpers.training.loop import train_network
-from nbhelpers.training.machine import shared_out
+from nbhelpers.training.machine import join, shared_out
 from nbhelpers.training.queries import start_queries, title_ids
 from nbhelpers.training.vectors import read_vectors, standardise, whiten, word2vec
 
@@ -37,7 +37,8 @@ def fit(job: Assignment) -> Fit:
                 f"Task {part[0].name!r} has no label in the val split, so no epoch could be chosen. "
                 "Label some val documents, or leave the task out with `tasks`."
             )
-    reader, documents, start, seconds = _pieces(job) if settings.reads_pieces else _words(job, settings)
+    join(settings)  # a GPU that cannot be used stops the job before it prepares anything
+    reader, documents, start, seconds = prepare(job)
     titles = title_ids(job, reader) if settings.label_titles else None
     networks: list[Network] = []
     history: list[dict[str, Any]] = []
@@ -76,6 +77,10 @@ def fit(job: Assignment) -> Fit:
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
     )
+
+
+def prepare(job: Assignment) -> Inputs:
+    return _pieces(job) if job.settings.reads_pieces else _words(job, job.settings)
 
 
 def _pieces(job: Assignment) -> Inputs:

@@ -34,11 +34,11 @@ def test_any_budget_gives_the_gradient_of_one_big_batch(build_network, model, bu
 
     machine = {"tokens_per_pass": budget, "activation_checkpointing": checkpointing, "device": "cpu"}
     network, _, settings, _ = build_network(model, **machine)
-    loop._optimizer(network, settings)
+    loop.make_optimizer(network, settings)
     if network.encoder:
         assert network.encoder.is_activation_checkpointing == network.body.stock == checkpointing
     examples, scaler = Examples(documents, tasks, [SITE, CODES]), torch.GradScaler("cpu", enabled=False)
-    loss = loop.accumulate_gradient(network.train(), reader, examples, [*range(6)], settings, scaler)
+    loss = loop.accumulate_gradient(network.train(), reader, examples, [*range(6)], settings, scaler, budget)
     torch.testing.assert_close(loss, wanted / 4)
     torch.testing.assert_close(gradient(network), gradient(whole), atol=1e-5, rtol=1e-4)
 
@@ -66,7 +66,7 @@ def test_the_linear_schedule_warms_up_then_falls_from_wherever_it_resumes(done):
     schedule = loop.make_schedule("linear", adam, 100, done)
     for step in range(done, 100):
         rates[step] = adam.param_groups[0]["lr"] / 2
-        loop.take_step(schedule, torch.GradScaler("cpu", enabled=False), 0)
+        loop.take_step(torch.nn.Identity(), schedule, torch.GradScaler("cpu", enabled=False), 0)
     assert [rates[step] for step in (5, 62, 99)] == pytest.approx([1, 38 / 95, 1 / 95])
     assert done or rates[0] == pytest.approx(1 / 6)
 
@@ -95,13 +95,41 @@ def test_running_out_of_memory_names_the_setting(tiny_study, monkeypatch, error)
     model = nb.load_model(tiny_study.train("cnn").path, tokens_per_pass=99)
     monkeypatch.setattr(Network, "forward", fail)
     for call in (lambda: tiny_study.train("hisan", tokens_per_pass=99), lambda: model.predict("lung")):
-        with pytest.raises(nb.InputError, match=r"tokens_per_pass \(now 99\)"):
+        with pytest.raises(nb.InputError, match="even with one document at a time"):
             call()
+
+
+def test_a_pass_is_halved_until_it_fits_and_the_result_is_the_same(
+    tiny_study, make_study, tmp_path, monkeypatch, capsys
+):
+    def small_card(network, batch):
+        if len(batch.sizes) * max(batch.sizes) > 200:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return forward(network, batch)
+
+    # Steps far below Adam's epsilon are proportional to the gradient, so rounding noise stays small.
+    request = {"dropout": 0, "precision": "float32", "max_gradient_norm": 1e-9, "learning_rate": 1}
+    roomy, forward = make_study(tmp_path / "roomy").train("cnn", **request), Network.forward
+    monkeypatch.setattr(Network, "forward", small_card)
+    cramped = tiny_study.train("cnn", **request)
+    assert "Out of memory with 8,192 tokens a pass; going on with 128" in capsys.readouterr().out
+    np.testing.assert_allclose(cramped.probabilities("site"), roomy.probabilities("site"), atol=1e-5)
+
+
+def test_weight_decay_shrinks_matrices_and_spares_biases(build_network):
+    network, _, settings, _ = build_network("bert-first", weight_decay=0.5, learning_rate=0.1)
+    before = {name: weights.detach().clone() for name, weights in network.named_parameters()}
+    for weights in network.parameters():
+        weights.grad = torch.zeros_like(weights)
+    loop.make_optimizer(network, settings).step()
+    for name, weights in network.named_parameters():
+        spared = name.endswith("bias") or "LayerNorm" in name
+        torch.testing.assert_close(weights, before[name] if spared else 0.95 * before[name])
 
 
 def test_only_a_lack_of_memory_is_blamed_on_memory(tiny_study, monkeypatch):
     monkeypatch.setattr(Network, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(nb.InputError, match="tokens_per_pass"):
+    with pytest.raises(nb.InputError, match="ran out of memory"):
         tiny_study.train("cnn")
     monkeypatch.setattr(Network, "forward", lambda *_: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):

@@ -85,8 +85,18 @@ def test_the_loss_is_the_librarys_with_the_published_head(tmp_path, write_bert):
         "labels": ids.where(ids % 3 == 0, -100),
     }
     ours = load_masked_model(str(tmp_path), 0, 0)
-    torch.testing.assert_close(pretraining._loss(ours, batch), theirs(**batch).loss)
+    torch.testing.assert_close(pretraining._loss(ours, batch) / (ids % 3 == 0).sum(), theirs(**batch).loss)
     assert ours.get_output_embeddings().weight is ours.get_input_embeddings().weight
+
+
+def test_two_processes_share_each_step_and_lose_what_one_does(tiny_study, make_study, tmp_path, capsys):
+    request = SHORT | {"pretrain_epochs": 9, "dropout": 0, "precision": "float32", "device": "cpu"}
+    alone = make_study(tmp_path / "alone")
+    alone.train("bert-first", **request)
+    tiny_study.train("bert-first", processes=2, tokens_per_pass=500, **request)
+    one, two = (json.loads((folder_of(s) / "pretraining.json").read_text()) for s in (alone, tiny_study))
+    assert len(one["losses"]) > 2 and two["losses"] == pytest.approx(one["losses"], abs=2e-4)
+    assert capsys.readouterr().out.count("Pretrained on") == 2
 
 
 def test_divergence_names_the_setting_and_leaves_no_folder(tiny_study):

@@ -115,8 +115,8 @@ def _spread(weights: Tensor, n: int) -> Tensor:
     places = torch.arange(len(weights), device=weights.device)
     words = F.pad(places, ((n - 1) // 2, n // 2), value=-1).unfold(0, n, 1)
     real = words >= 0
-    each = (weights / real.sum(1))[:, None].expand_as(words)
-    return torch.zeros_like(weights).index_add(0, words[real], each[real])
+    each = torch.where(real, (weights / real.sum(1))[:, None], 0)
+    return torch.zeros_like(weights).index_add(0, words.clamp(min=0).flatten(), each.flatten())
 
 
 def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, asked: _Asked) -> Tensor:

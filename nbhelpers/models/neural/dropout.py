@@ -16,4 +16,4 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p * self.training)
+        return dropout(x, self.p if self.training else 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -11,14 +12,8 @@ from safetensors.torch import load_model, save_model
 
 from nbhelpers.errors import InputError
 from nbhelpers.models.neural.attribution import attribute, tokens_of
-from nbhelpers.models.neural.network import (
-    Network,
-    choose_device,
-    make_reader,
-    memory_advice,
-    run_network,
-    token_budget,
-)
+from nbhelpers.models.neural.device import choose_device
+from nbhelpers.models.neural.network import Network, make_reader, pass_budget, run_network
 from nbhelpers.models.neural.precision import lowered, obstacle
 from nbhelpers.models.neural.readers import Reader, WordReader
 from nbhelpers.models.task import Task
@@ -73,10 +68,10 @@ class NeuralModel:
             and torch.cuda.is_bf16_supported(False)
         )
         logits: dict[str, np.ndarray] = {}
-        budget = token_budget(self.settings, device)
         for network in self.twins or self.networks:
-            with memory_advice(budget), torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
-                results = run_network(network.to(device), self.reader, documents, budget)
+            budget = pass_budget(network, self.settings, device)
+            with torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
+                results = budget.run(partial(run_network, network.to(device), self.reader, documents))
             logits |= zip(network.tasks, results, strict=True)
         return logits
 

@@ -1,8 +1,7 @@
 """A network put together from the catalogue: one body and a head a task, and passes through it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.models.catalogue import recipe
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.cnn import CnnBody
+from nbhelpers.models.neural.device import PassBudget
 from nbhelpers.models.neural.heads import head_class, run_heads
 from nbhelpers.models.neural.hisan import HisanBody
 from nbhelpers.models.neural.readers import PieceReader, Reader, WordReader, to_device
@@ -20,6 +20,7 @@ from nbhelpers.models.task import Task
 from nbhelpers.settings import NeuralSettings
 
 BODIES = {"bert": BertBody, "cnn": CnnBody, "hisan": HisanBody}
+CPU_TOKENS, GPU_TOKENS = 8192, 32768
 
 
 class Network(nn.Module):
@@ -70,38 +71,38 @@ def make_reader(model: str, settings: Any, source: Any) -> Reader:
     return PieceReader(source, keep=recipe(model).keep, window=window, overlap=overlap, limit=limit)
 
 
-def choose_device(settings: NeuralSettings) -> torch.device:
-    gpu = torch.accelerator.current_accelerator(check_available=True)
-    return gpu if gpu and settings.device == "auto" else torch.device("cpu")
-
-
-def token_budget(settings: NeuralSettings, device: torch.device) -> int:
-    """Tokens in one forward pass: few enough for a CPU's cache, or enough to keep a GPU busy."""
-    return settings.tokens_per_pass or (8192 if device.type == "cpu" else 32768)
-
-
-@contextmanager
-def memory_advice(budget: int) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # only CUDA has a type of its own for this
-        if not any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator")):
-            raise
-        raise InputError(
-            f"The model ran out of memory. Lower the setting tokens_per_pass (now {budget}) or, to train "
-            "BERT, set activation_checkpointing=True; neither changes the result. If one document is too "
-            "much, lower max_windows or max_words."
-        ) from None
+def pass_budget(network: Network, settings: NeuralSettings, device: torch.device) -> PassBudget:
+    """Few enough tokens for a CPU's cache, or as many as keep a GPU busy and fit its memory."""
+    if settings.tokens_per_pass:
+        return PassBudget(settings.tokens_per_pass)
+    if device.type == "cpu":
+        return PassBudget(CPU_TOKENS)
+    if device.type != "cuda":
+        return PassBudget(GPU_TOKENS)
+    weights = 16 * sum(each.numel() for each in network.parameters())  # with gradients and Adam's moments
+    free = 0.8 * torch.cuda.get_device_properties(device).total_memory - weights
+    # Bytes that training keeps for a token, roughly: each layer's activations, and each label's attention.
+    per_token = 48 * network.body.width * max(network.body.depth, 1)
+    if hasattr(network.heads[0], "queries"):
+        per_token += 10 * sum(map(len, network.biases))
+    return PassBudget(int(np.clip(free / per_token, 512, GPU_TOKENS)))
 
 
 def passes(
-    reader: Reader, documents: Sequence[np.ndarray], rows: Sequence[int], budget: int
+    reader: Reader, documents: Sequence[np.ndarray], rows: Sequence[int], budget: int, *, on_gpu: bool = False
 ) -> list[list[int]]:
     """Group rows of like length so that no group, padded to its longest, is over the budget.
 
     A document that is over the budget by itself gets a pass of its own.
     """
-    cost = {row: sum(map(len, reader.windows(len(documents[row])))) for row in rows}
+
+    def tokens(row: int) -> int:
+        windows = reader.windows(len(documents[row]))
+        if on_gpu:  # there a short last window is padded to a whole one
+            return len(windows) * (len(windows[0]) + len(reader.wrappers))
+        return sum(map(len, windows))
+
+    cost = {row: tokens(row) for row in rows}
     groups: list[list[int]] = []
     for row in sorted(rows, key=lambda row: -cost[row]):
         if groups and (len(groups[-1]) + 1) * max(cost[groups[-1][0]], 1) <= budget:
@@ -119,7 +120,7 @@ def run_network(
     network.eval()
     device = next(network.parameters()).device
     results = [torch.empty(len(documents), len(bias), device=device) for bias in network.biases]
-    for rows in passes(reader, documents, range(len(documents)), budget):
+    for rows in passes(reader, documents, range(len(documents)), budget, on_gpu=device.type != "cpu"):
         batch, places = to_device((reader.collate([documents[r] for r in rows]), torch.tensor(rows)), device)
         for result, logits in zip(results, network(batch), strict=True):
             result[places] = logits.float()

@@ -44,7 +44,7 @@ def embed(bert: Any, ids: Tensor, lengths: list[int]) -> Tensor:
 
 
 def _drop(layer: nn.Dropout, x: Tensor) -> Tensor:
-    return dropout(x, layer.p * layer.training)
+    return dropout(x, layer.p if layer.training else 0)
 
 
 def _add_and_norm(block: Any, update: Tensor, x: Tensor) -> Tensor:
