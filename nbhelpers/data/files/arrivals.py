@@ -1,27 +1,27 @@
 """Reports that come as HL7 messages or as a folder of documents, not in a table."""
 
-import gzip
 import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbhelpers.data.files import formats
-from nbhelpers.data.files.messages import FRAMING, START, Order, read_orders
+from nbhelpers.data.files.cells import Unreadable, fold, tidy
+from nbhelpers.data.files.history import Result, replay
+from nbhelpers.data.files.messages import DAMAGED, FRAMING, START, Order, read_orders, split_messages
 from nbhelpers.data.files.reader import TABLES, named_faults
-from nbhelpers.data.files.textfile import open_text
+from nbhelpers.data.files.rows import TWO_PATIENTS
+from nbhelpers.data.files.textfile import codec_name, open_bytes, read_lines
 from nbhelpers.errors import InputError
 
-_RANKS = {"P": 0, "I": 0, "R": 0, "S": 0, "C": 2}  # not yet final, and corrected; the others are 1
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
-class Arrival(NamedTuple):
+class IncomingReport(NamedTuple):
     """`place` is where a person finds it: its file, or its message."""
 
     id: str
@@ -33,7 +33,7 @@ class Arrival(NamedTuple):
     date: str = ""
 
     def __repr__(self) -> str:
-        return "Arrival(...)"
+        return "IncomingReport(...)"
 
 
 def is_arrival(source: object) -> bool:
@@ -44,28 +44,41 @@ def is_arrival(source: object) -> bool:
     return (path.is_dir() and source != "") or (path.is_file() and (document or _is_hl7(path)))
 
 
-def read_arrivals(source: Any, table: object, encoding: str | None, notes: Counter[str]) -> Iterator[Arrival]:
+def read_incoming(
+    source: Any, table: object, encoding: str | None, notes: Counter[str]
+) -> Iterator[IncomingReport]:
     """Documents in the order of their names, then HL7 reports in the order of their first messages."""
-    path = Path(source).expanduser()
+    path, encoding = Path(source).expanduser(), encoding and codec_name(encoding)
     if not path.is_dir():
         if _is_hl7(path):
-            yield from _reports((("", order) for order in _orders(path, encoding, notes)), notes)
+            yield from _reports(_orders(path, "", encoding, notes), notes)
         else:
-            yield Arrival(path.stem, path.name, *formats.read_file(path, encoding, notes))
+            yield _document(path, path.name, encoding)
         return
     feeds, documents = _listed(path, table, notes)
     for file in documents:
-        yield Arrival(file.stem, file.relative_to(path).as_posix(), *formats.read_file(file, encoding, notes))
+        yield _document(file, file.relative_to(path).as_posix(), encoding)
 
-    def orders() -> Iterator[tuple[str, Order]]:
+    def orders() -> Iterator[Order]:
         for file in feeds:
-            name = f"{file.relative_to(path).as_posix()} "
+            prefix = f"{file.relative_to(path).as_posix()} "
             try:
-                yield from ((name, order) for order in _orders(file, encoding, notes))
+                yield from _orders(file, prefix, encoding, notes)
             except InputError:  # one bad file must not hold up a month of others
-                yield name, Order(1, damaged=True)
+                yield Order(f"{prefix}message 1", problem=DAMAGED)
 
     yield from _reports(orders(), notes)
+
+
+def _document(file: Path, place: str, encoding: str | None) -> IncomingReport:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(formats.MAX_BYTES + 1)
+        return IncomingReport(file.stem, place, formats.document_text(data, file.suffix, encoding), "")
+    except Unreadable as error:
+        return IncomingReport(file.stem, place, "", error.reason)
+    except OSError:
+        return IncomingReport(file.stem, place, "", "a damaged or locked file")
 
 
 def _listed(folder: Path, table: object, notes: Counter[str]) -> tuple[list[Path], list[Path]]:
@@ -97,80 +110,101 @@ def _listed(folder: Path, table: object, notes: Counter[str]) -> tuple[list[Path
     return feeds, list(documents.values())
 
 
+def _start(path: Path) -> bytes:
+    try:
+        with open_bytes(path) as file:
+            return bytes(file.read(200))
+    except Exception:  # whichever reader gets the file says what is wrong with it
+        return b""
+
+
 def _is_hl7(path: Path) -> bool:
     """By its start too, as interfaces name their files .txt, .dat or nothing at all."""
-    if path.name.lower().removesuffix(".gz").endswith(".hl7"):
-        return True
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rb") as file:
-            start = file.read(200).decode("ascii", "ignore").replace("\0", "")
-    except Exception:  # whichever reader gets the file says what is wrong with it
-        return False
-    return bool(START.match(start.lstrip(FRAMING + "\r")))
+    start = _start(path).decode("ascii", "ignore").replace("\0", "").lstrip(FRAMING + "\r")
+    return path.name.lower().removesuffix(".gz").endswith(".hl7") or bool(START.match(start))
 
 
-def _orders(path: Path, encoding: str | None, notes: Counter[str]) -> Iterator[Order]:
+def _orders(path: Path, prefix: str, encoding: str | None, notes: Counter[str]) -> Iterator[Order]:
+    # Each message has an encoding of its own, in MSH-18. Only in UTF-16 could that not be found.
+    encoding = encoding or ("utf-16" if b"\0" in _start(path)[:8] else "utf-8")
     with ExitStack() as stack, named_faults(path.name, encoding):
-        yield from read_orders(open_text(path, encoding, notes, stack), path.name, notes)
+        messages = split_messages(read_lines(path, encoding, notes, stack), path.name, notes)
+        for number, segments in enumerate(messages, 1):
+            yield from read_orders(segments, f"{prefix}message {number}", notes)
 
 
-def _reports(orders: Iterable[tuple[str, Order]], notes: Counter[str]) -> Iterator[Arrival]:
+def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[IncomingReport]:
     """A correction may be the last message of all, so the orders wait in an unnamed file on disk."""
+    senders = set()
     with closing(sqlite3.connect("")) as store:
-        store.execute("CREATE TABLE orders (accession, laboratory, place, whole)")
-        store.execute("CREATE INDEX reports ON orders (accession, laboratory)")
-        for file, order in orders:
-            place = f"{file}message {order.message}"
-            notes["HL7 orders without an accession number, whose id is their message"] += not (
-                order.accession or order.damaged
-            )
-            row = order.accession or place, order.laboratory, place, json.dumps(vars(order))
-            store.execute("INSERT INTO orders VALUES (?, ?, ?, ?)", row)
-        for accession, laboratory, shared in store.execute(
-            "SELECT accession, laboratory, COUNT(*) OVER (PARTITION BY accession) > 1 FROM orders "
-            "GROUP BY accession, laboratory ORDER BY MIN(rowid)"
+        store.execute("CREATE TABLE orders (accession, whole)")
+        store.execute("CREATE INDEX reports ON orders (accession)")
+        for order in orders:
+            if not order.accession and not order.problem:
+                notes["HL7 orders without an accession number, whose id is their message"] += 1
+            senders.add((order.laboratory, order.clia))
+            row = tidy(order.accession) or order.place, json.dumps(vars(order))
+            store.execute("INSERT INTO orders VALUES (?, ?)", row)
+        facilities = _facilities(senders)
+        for (accession,) in store.execute(
+            "SELECT accession FROM orders GROUP BY accession ORDER BY MIN(rowid)"
         ):
-            rows = store.execute(
-                "SELECT place, whole FROM orders WHERE accession = ? AND laboratory = ? ORDER BY rowid",
-                (accession, laboratory),
-            ).fetchall()
-            notes["Reports whose id also names the laboratory, as another uses their accession number"] += (
-                shared
-            )
-            placed = [(place, Order(**json.loads(whole))) for place, whole in rows]
-            yield _report(f"{accession} ({laboratory})" if shared else accession, placed, notes)
+            by_facility: dict[str, list[Order]] = {}
+            for (whole,) in store.execute(
+                "SELECT whole FROM orders WHERE accession = ? ORDER BY rowid", [accession]
+            ):
+                order = Order(**json.loads(whole))
+                by_facility.setdefault(facilities[order.laboratory, order.clia], []).append(order)
+            for facility, own in by_facility.items():
+                yield from _by_patient(
+                    f"{accession} ({facility})" if len(by_facility) > 1 else accession, facility, own
+                )
 
 
-def _report(id: str, placed: list[tuple[str, Order]], notes: Counter[str]) -> Arrival:
-    """The orders of one accession number as one report, whatever order their messages came in."""
-    standing: list[tuple[str, Order]] = []
-    for place, order in sorted(placed, key=lambda each: (_RANKS.get(each[1].status, 1), each[1].issued)):
-        if order.sections and not order.addendum:
-            stay = [
-                (at, old)
-                for at, old in standing
-                if at == place
-                or old.addendum
-                or (old.test and order.test and old.test != order.test)
-                or not (order.status == "C" or _RANKS.get(old.status) == 0)
-            ]
-            notes["HL7 orders replaced by a corrected or final one"] += len(standing) - len(stay)
-            standing = stay
-        standing.append((place, order))
-    orders = sorted((order for _, order in standing), key=lambda order: order.addendum)
-    notes["HL7 addenda, repeats and further orders joined to their report"] += len(orders) - 1
-    sections: list[tuple[str, str]] = []
-    for order in orders:  # an addendum often repeats the whole report
-        earlier = set(sections)
-        sections += [(name, text) for name, text in order.sections if (name, text) not in earlier]
-    parts = [list(group) for _, group in groupby(sections, key=lambda section: section[0].casefold())]
-    text = "\n\n".join("\n".join([part[0][0], *(text for _, text in part)]).strip() for part in parts)
-    patients = {order.patient for order in orders} - {""}
-    problem = ""
-    if len(patients) > 1:
-        problem = "one accession number for two patients"
-    elif not text:
-        problem = "a damaged message" if orders[0].damaged else "no text in the message"
-    first = orders[0]
-    return Arrival(id, placed[0][0], text, problem, min(patients, default=""), first.laboratory, first.date)
+def _facilities(senders: set[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """One name for each laboratory, by the (name, CLIA number) of a message. The number decides."""
+    spelling: dict[str, str] = {}
+    numbers: dict[str, set[str]] = {}
+    for name, clia in sorted(senders):
+        if name:
+            spelling.setdefault(clia or fold(name), name)
+        if name and clia:
+            numbers.setdefault(fold(name), set()).add(clia)
+    facilities = {}
+    for name, clia in senders:
+        known = numbers.get(fold(name), set())
+        number = min(known) if not clia and len(known) == 1 else clia
+        usual = spelling.get(number or fold(name), number)
+        is_shared = len(numbers.get(fold(usual), ())) > 1
+        facilities[name, clia] = f"{usual} {number}".strip() if is_shared else usual
+    return facilities
+
+
+def _by_patient(id: str, facility: str, orders: list[Order]) -> Iterator[IncomingReport]:
+    """One report, or one for each patient if the laboratory gave the accession number to several."""
+    named = [order.patient for order in orders if order.patient]
+    common = [kind for each in named for kind in each if all(kind in other for other in named)]
+    compared = min(common, key=lambda kind: (kind != "MR", kind == "SS", kind), default="")
+    patients: dict[str, list[Order]] = {}
+    for order in orders:
+        patients.setdefault(order.patient.get(compared) or next(iter(order.patient.values()), ""), []).append(
+            order
+        )
+    is_shared = len(patients.keys() - {""}) > 1
+    groups = [patients[patient] for patient in sorted(patients)] if is_shared else [orders]
+    for number, group in enumerate(groups, 1):
+        messages: dict[str, list[Result]] = {}
+        for order in group:
+            messages.setdefault(order.place, []).extend(Result(*each) for each in order.results)
+        text, problem = replay(messages.values())
+        problem = (
+            problem or max(order.problem for order in group) or ("" if text else "no text in the message")
+        )
+        fullest = max(
+            (order.patient for order in group), key=lambda ids: ("MR" in ids, len(ids), list(ids.items()))
+        )
+        date = min((order.date for order in group if order.date), default="")
+        report = IncomingReport(
+            id, group[0].place, text, problem, next(iter(fullest.values()), ""), facility, date
+        )
+        yield report._replace(id=f"{id} (patient {number})", problem=TWO_PATIENTS) if is_shared else report

@@ -16,7 +16,11 @@ Cell = str | list[str] | datetime
 MAX_CHARACTERS = 1_000_000
 # What databases, R and pandas write for a blank.
 NULLS = {"null", "(null)", "<null>", "[null]", "\\n", "na", "n/a", "<na>", "nan", "none"}
+UNDECODED = "\u2370"  # stands for a byte that had no meaning in its file's encoding
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# How exporters make Excel keep the zeros of 0040.
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!)|#{5,}")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # What a code looks like once a spreadsheet has taken it for a date and saved it as text.
@@ -34,7 +38,7 @@ _AS_TEXT = "Format the column as Text and enter or import its values again."
 
 @dataclass
 class Unreadable(Exception):
-    """What is wrong with a cell, and the remedy. Never quotes the cell; the catcher adds the place."""
+    """What is wrong with a cell or a document. Never quotes it; the catcher adds the place."""
 
     reason: str
 
@@ -52,8 +56,7 @@ def tidy(text: str) -> str:
     text = unicodedata.normalize("NFC", text)
     for typed, plain in _UNSEEN.items():
         text = text.replace(typed, plain)
-    # JSON can hold half a surrogate pair, which no file could store later.
-    return text.strip().encode(errors="replace").decode()
+    return text.strip() if text.isascii() else _SURROGATE.sub(UNDECODED, text.strip())
 
 
 def to_cell(value: Any) -> Cell:
@@ -61,7 +64,7 @@ def to_cell(value: Any) -> Cell:
     if isinstance(value, str):
         if _SPREADSHEET_ERROR.fullmatch(text := tidy(value)):
             raise Unreadable("holds a spreadsheet error such as #N/A. Correct or empty the cell.")
-        return text
+        return formula[1].strip() if (formula := _TEXT_FORMULA.fullmatch(text)) else text
     if isinstance(value, Unreadable):
         raise value
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
@@ -97,7 +100,9 @@ def as_identifier(cell: Cell) -> str:
         raise Unreadable(
             f"holds a number in exponent form, as when a spreadsheet shortens a code. {_AS_TEXT}"
         )
-    return text
+    if UNDECODED in text:
+        raise Unreadable("holds a byte that has no meaning in the file's encoding. Type it again.")
+    return text[1:] if re.fullmatch(r"'\d[\d./-]*", text) else text  # as one types '0040 into Excel
 
 
 def as_label(cell: Cell) -> str:

@@ -8,10 +8,11 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from nbhelpers.data.corpus import Kind
-from nbhelpers.data.files.arrivals import is_arrival, read_arrivals
+from nbhelpers.data.files import rows
+from nbhelpers.data.files.arrivals import is_arrival, read_incoming
 from nbhelpers.data.files.cells import MAX_CHARACTERS, Cell, fold, tidy
 from nbhelpers.data.files.reader import WORKBOOKS, Source, cell_error, located, read_rows, source_name
-from nbhelpers.data.files.rows import EMPTY, Document, Label, Layout, absorb, parse_row
+from nbhelpers.data.files.rows import Document, Label, Layout, absorb, parse_row
 from nbhelpers.errors import InputError
 
 NOT_APPLICABLE = "not applicable"
@@ -43,9 +44,22 @@ def read_documents(
 ) -> Iterator[Document]:
     """Yield the documents to predict, in file order, those with an empty text or a problem too.
 
-    source: a table, HL7, or a folder of documents. `table` holds further columns, and is joined by id.
-    tasks: label columns to read if the table has them.
-    known_labels: each task's labels in training, whose spelling the table's labels then take.
+    Args:
+        source: A table, HL7, or a folder of documents.
+        text, id, case, patient, facility: The columns that hold these, as for `load_corpus`.
+        keep: Further columns, whose text is passed on as it stands.
+        table: A second table with further columns, joined by id.
+        tasks: Label columns to read if the table has them.
+        known_labels: Each task's labels in training, whose spelling the table's labels then take.
+        blank_as_label: Tasks whose blank means "not applicable".
+        sheet, encoding: The worksheet's name, and the source's encoding.
+        notes: Counts what was skipped or assumed.
+
+    Returns:
+        One document for each row, case, HL7 report or file.
+
+    Example:
+        >>> doubts = Counter(document.problem for document in read_documents("feed.hl7"))
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
     notes = Counter() if notes is None else notes
@@ -102,15 +116,17 @@ def stream(
             replace(layout, id=key), {*layout.columns, *layout.tasks} - {*theirs.tasks, *theirs.columns}
         )
     if arrived:
-        documents = _arrivals(source, own, needed, table, encoding, notes)
+        documents = _incoming(source, own, needed, table, encoding, notes)
     else:
         columns = [*own.columns, *needed]
         optional = [task for task in own.tasks if task not in needed]
-        rows = read_rows(
+        if own.case and not own.patient:
+            optional += rows.PATIENT_COLUMNS
+        read = read_rows(
             source, columns=columns, optional=optional, sheet=sheet, encoding=encoding, notes=notes
         )
         own = replace(own, id=None) if own.case and table is None else own
-        documents = (parse_row(number, at, row, own, name) for at, (number, row) in enumerate(rows, 1))
+        documents = (parse_row(number, at, row, own, name) for at, (number, row) in enumerate(read, 1))
         documents = documents if layout.case else _unique(documents, own, name)
     if table is not None:
         documents = _with_entries(documents, entries, theirs, source_name(table), notes)
@@ -123,7 +139,7 @@ def stream(
         yield document
 
 
-def _arrivals(
+def _incoming(
     source: Source,
     layout: Layout,
     needed: Collection[str],
@@ -134,15 +150,15 @@ def _arrivals(
     name = source_name(source)
     patient, facility = layout.patient or "patient", layout.facility or "facility"
     layout = replace(layout, text="text", id="id", tasks={}, patient=patient, facility=facility)
-    for column in [*needed, *(column for column in layout.columns if fold(column) not in _FIELD_OF)]:
+    if missing := [*needed, *(column for column in layout.columns if fold(column) not in _FIELD_OF)]:
         where = "Name a table that has it, with table=" if table is None else "Nor has its table"
         raise InputError(
-            f"{name} has no column {column!r}: its reports have only {', '.join(_FIELD_OF)}. {where}."
+            f"{name} has no column {missing[0]!r}: its reports have only {', '.join(_FIELD_OF)}. {where}."
         )
-    for number, arrival in enumerate(read_arrivals(source, table, encoding, notes), 1):
-        row: dict[str, Cell] = {c: tidy(getattr(arrival, _FIELD_OF[fold(c)])) for c in layout.columns}
+    for number, report in enumerate(read_incoming(source, table, encoding, notes), 1):
+        row: dict[str, Cell] = {each: tidy(getattr(report, _FIELD_OF[fold(each)])) for each in layout.columns}
         document = parse_row(number, number, row, layout, name)
-        yield replace(document, place=arrival.place, problem=arrival.problem, cut_off=False)
+        yield replace(document, place=report.place, problem=report.problem or document.problem, cut_off=False)
 
 
 def _narrowed(layout: Layout, columns: Collection[str]) -> Layout:
@@ -159,13 +175,17 @@ def _entries(
     name, layout = source_name(table), replace(layout, text=None)
     entries: dict[str | int, Document] = {}
     columns, optional = [str(layout.id), *needed], [*layout.columns, *layout.tasks]
-    for number, row in read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes):
-        layout = layout if entries else _narrowed(layout, row)
-        entry = parse_row(number, number, row, layout, name)
+    read = list(read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes))
+    if not read:
+        raise InputError(f"{name} has no row under its header. Export it again.")
+    blanks: dict[str, Cell] = dict.fromkeys(
+        read[-1][1], ""
+    )  # in JSON Lines, only the last row has every column
+    layout = _narrowed(layout, blanks)
+    for number, row in read:
+        entry = parse_row(number, number, blanks | row, layout, name)
         if (first := entries.setdefault(entry.id or number, entry)) is not entry:
             absorb(first, entry, layout, name)
-    if not entries:
-        raise InputError(f"{name} has no row under its header. Export it again.")
     return entries, layout
 
 
@@ -185,18 +205,20 @@ def _with_entries(
             document.kept |= dict.fromkeys(layout.keep, "")
         else:
             if layout.case and not entry.case:
-                raise cell_error(name, entry.row, layout.case, EMPTY)
+                if layout.training:
+                    raise cell_error(name, entry.row, layout.case, rows.EMPTY)
+                document.problem = document.problem or rows.NO_ID
             unused.discard(entry.row)
             for role in (role for role in _ROLES if getattr(layout, role)):
                 attribute = "dates" if role == "date" else role
                 setattr(document, attribute, deepcopy(getattr(entry, attribute)))
             document.labels |= deepcopy(entry.labels)
             document.kept |= entry.kept
+            document.identity |= entry.identity
         yield document
     notes[f"Reports whose id is not in {name} ({located(alone)})"] += len(alone)
-    notes[f"Ids in {name} without a report ({located([f'row {row}' for row in sorted(unused)])})"] += len(
-        unused
-    )
+    places = [f"row {row}" for row in sorted(unused)]
+    notes[f"Ids in {name} without a report ({located(places)})"] += len(places)
 
 
 def _unique(documents: Iterable[Document], layout: Layout, name: str) -> Iterator[Document]:
@@ -220,14 +242,15 @@ def _join(
     with SpooledTemporaryFile(max_size=1 << 27) as texts:
         for report in documents:
             key = report.case or report.row
+            identifier = report.case or (report.id if report.text else "")
+            if key in cases and _is_another_patient(cases[key][0], report, layout):
+                cases[key][0].problem = report.problem = rows.TWO_PATIENTS
+                key, identifier = report.row, f"{report.case} ({report.place})"
             if key in cases:
                 absorb(cases[key][0], report, layout, name)
                 notes["Rows joined to an earlier row of their case"] += 1
             else:
-                cases[key] = (
-                    replace(report, text="", id=report.case or (report.id if report.text else "")),
-                    [],
-                )
+                cases[key] = replace(report, text="", id=identifier), []
             if report.text:
                 cases[key][1].append((texts.tell(), texts.write(report.text.encode())))
         for document, spans in cases.values():
@@ -236,3 +259,10 @@ def _join(
                 texts.seek(start)
                 parts.append(texts.read(size).decode())
             yield replace(document, text="\n\n".join(parts))
+
+
+def _is_another_patient(case: Document, report: Document, layout: Layout) -> bool:
+    pairs = [(case.identity.get(column), value) for column, value in report.identity.items()]
+    if not layout.training:  # there `absorb` refuses it
+        pairs.append((case.patient, report.patient))
+    return any(ours and theirs and ours != theirs for ours, theirs in pairs)

@@ -18,6 +18,18 @@ _FOOTER = re.compile(
     r"\(\d+ rows?(\(s\))?( affected)?\)|\d+ (rows?|record\(s\)) (selected\.?|in set\b.*)"
     r"|(Completion time|Time|Elapsed): \d[\d:.T+-]*( ms.*)?|SQL>.*"
 )
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(totals?|sum|count)( (of )?(rows|records|reports|cases))?[\d\s:=()n]*", re.I
+)
+NUMBER = re.compile(r"[-+]?\d[\d.,]* ?%?")
+# A first row may be a patient's, so an error quotes only what reads as the name of a column.
+_HEADER_WORDS = re.compile(
+    r"(acc(ession)?|age|behaviou?r|birth|body|case|class|clinical|coder?|comment|content|date|diagnosis"
+    r"|description|dob|doc(ument)?|dx|facility|file|final|full|grade|gross|histology|hospital|icd|id|label|lab"
+    r"|laterality|morphology|mrn|name|narrative|no|note|num(ber)?|of|path(ology)?|patient|primary|record"
+    r"|report|result|sex|side|site|source|specimen|split|stage|status|text|title|topography|type|year"
+    r"|s\b|[ _#.-])+\d?"
+)
 
 # A row's number and its wanted values as stored, or None for a row with nothing in any column.
 Stored = Iterator[tuple[int, dict[str, Any] | None]]
@@ -73,7 +85,7 @@ class Wanted:
         return positions
 
     def not_found(self, rows: Sequence[Sequence[str]]) -> InputError:
-        """The error for rows without a header. It lists a row only if that row is surely not data."""
+        """The error for rows without a header."""
         rows = [names for row in rows if (names := [name for name in row if name])]
         if not rows:
             return InputError(f"{self.name} is empty. Export it again.")
@@ -81,8 +93,13 @@ class Wanted:
         missing = self.missing(best)
         message = f"{self.name} has no column {' or '.join(map(repr, missing))}."
         first_wide = next((row for row in rows if len(row) > 1), rows[0])
-        if best is first_wide and len(missing) < len(self.required) and max(map(len, best)) <= _LONGEST_NAME:
-            message += f" Its columns are: {', '.join(best)}."
+        header = best if len(missing) < len(self.required) and len(best) > 1 else first_wide
+        asked = set(map(fold, (*self.required, *self.optional)))
+        names = [name for name in header if len(name) <= _LONGEST_NAME]
+        plain = [name for name in names if fold(name) in asked or _HEADER_WORDS.fullmatch(fold(name))]
+        if shown := names if len(plain) > len(header) / 2 else plain:
+            others = f", and {len(header) - len(shown)} more" if shown != header else ""
+            message += f" Its columns are: {', '.join(shown)}{others}."
         # A name this close to what the user typed gives nothing away.
         short = {fold(name): name for name in (*first_wide, *best) if len(name) <= _LONGEST_NAME}
         if nearest := get_close_matches(fold(missing[0]), short, n=1, cutoff=0.75):
@@ -111,7 +128,7 @@ def rows_below(
         if all(map(is_blank, row)):
             continue
         if _is_decoration(row):
-            notes["Ruled lines and row counts of a query tool left out"] += 1
+            notes["Ruled lines, row counts and totals left out"] += 1
             previous = number
             continue
         # In a list of texts and nothing else, an empty row is an empty text, and keeps the next ones aligned.
@@ -134,4 +151,6 @@ def _is_decoration(row: Sequence[Any]) -> bool:
     cells = [str(value).strip() for value in row if not is_blank(value)]
     if all(map(_RULED.fullmatch, cells)):
         return any("--" in cell or "==" in cell for cell in cells)
+    if _TOTAL.fullmatch(cells[0][:100]) and all(map(NUMBER.fullmatch, cells[1:])):
+        return True
     return len(cells) == 1 and bool(_FOOTER.fullmatch(cells[0]))

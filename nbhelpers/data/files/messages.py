@@ -1,24 +1,36 @@
-"""HL7 v2 result messages (ORU^R01, as NAACCR Volume V has them) as a stream of orders."""
+"""HL7 v2 messages (ORU^R01 as NAACCR Volume V has them, and MDM) as a stream of orders."""
 
 import re
+from base64 import b64decode
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TextIO
+from datetime import UTC, datetime
 
-import hl7
-
+from nbhelpers.data.files.cells import Unreadable
+from nbhelpers.data.files.formats import document_text
+from nbhelpers.data.files.history import UNCLEAR, Result, Status
+from nbhelpers.data.files.textfile import MAX_LINE_CHARACTERS, decode
 from nbhelpers.errors import InputError
 
-MAX_MESSAGE_CHARACTERS = 50_000_000  # with any PDF that it carries
 # The field separator, then the other separators, each different from the rest.
 START = re.compile(r"(?:MSH|FHS|BHS)([^\w\s])(?:(?!\1)([^\w\s])(?![^\w\s]{0,3}\2)){3,5}(?:\1|$)")
 FRAMING = "\ufeff\x0b\x1c\x1a \t\n"
+DAMAGED = "a damaged message"
 
-# The library's own scan logs the text that it stumbles on, and drops all that follows a lone backslash.
-_ESCAPE = r"(?:[HNFSTRE]|X(?:[0-9A-Fa-f]{2})+|\.(?:br|sp|fi|nf|in|ti|sk|ce)(?: ?[+-]?\d{1,2})?)"
-_ESCAPED = {"H": "", "N": ""}
+# Tables 0123 (OBR-25), 0271 (TXA-17) and 0085 (OBX-11). Any other code is not final.
+_STATUS = {"": Status.FINAL, "F": Status.FINAL, "C": Status.CORRECTED}
+_STATUS |= dict.fromkeys("XDW", Status.WITHDRAWN)
+_ORDER_STATUS = _STATUS | {"A": Status.PARTIAL, "AU": Status.FINAL, "LA": Status.FINAL}
+_RESULT_STATUS = _STATUS | dict.fromkeys("ABNOUV", Status.FINAL)
+_CANCELLED = {"CA", "CR", "OC", "OB"}  # in ORC-1, ORC-5 or TXA-19
+_CHARSETS = {f"8859/{part}": f"iso8859-{part}" for part in (2, 3, 4, 5, 6, 7, 8, 9, 15)}  # table 0211
+_CHARSETS |= {"8859/1": "cp1252", "UNICODE UTF-8": "utf-8", "GB 18030-2000": "gb18030", "BIG-5": "big5"}
+_LAYOUT = {"br": "\n", "sp": "\n", "ce": "\n", "in": "    ", "ti": "    ", "sk": " ", "fi": "", "nf": ""}
+_ESCAPE = rf"(?:([HNFSTRE])|X((?:[0-9A-Fa-f]{{2}})+)|\.({'|'.join(_LAYOUT)})(?: ?([+-]?\d{{1,2}}))?)"
+_TEXT, _CODED = ("TX", "FT", "ST", ""), ("CE", "CWE", "CNE", "ID", "IS")
+_NAMES_AND_DATES = ("XPN", "XCN", "XON", "XAD", "XTN", "PN", "CX", "EI", "HD", "DT", "DTM", "TM", "TS", "DR")
 _ADDENDUM = re.compile(r"35265-8|22639-9|addend|supplement", re.I)
 _SECTIONS = {
     "22633-2": "Site of origin",
@@ -34,143 +46,204 @@ _SECTIONS = {
 
 @dataclass(repr=False)
 class Order:
-    """One OBR segment and its results. `sections` holds (name, text); `status` is OBR-25."""
+    """One OBR or TXA segment and its results. `patient` holds the patient's identifiers by their type."""
 
-    message: int
+    place: str
     accession: str = ""
-    patient: str = ""
+    patient: dict[str, str] = field(default_factory=dict)
     laboratory: str = ""
+    clia: str = ""
     date: str = ""
-    issued: str = ""
-    test: str = ""
-    status: str = ""
-    addendum: bool = False
-    sections: list[tuple[str, str]] = field(default_factory=list)
-    damaged: bool = False
+    results: list[Result] = field(default_factory=list)
+    problem: str = ""
 
 
-def read_orders(file: TextIO, name: str, notes: Counter[str]) -> Iterator[Order]:
-    for number, segments in enumerate(_messages(file, name, notes), 1):
-        if not START.match(segments[0]):
-            yield Order(number, damaged=True)
-            continue
-        # No other segment is parsed, so the names and addresses in them can reach no text.
-        message = hl7.parse("\r".join(each for each in segments if each[:3] in ("MSH", "PID", "OBR", "OBX")))
-        if _value(message[0], 9) not in ("ORU", ""):
-            notes["HL7 messages left out that are not results (ORU)"] += 1
-            continue
-        notes["HL7 comments (NTE) left out"] += sum(each.startswith("NTE") for each in segments)
-        yield from list(_orders(message, number, notes)) or [Order(number, damaged=True)]
+class Segment:
+    """One line of a message, whose fields are numbered as in the standard."""
+
+    def __init__(self, line: str, marks: str, charset: str | None) -> None:
+        self.kind, self.fields, self.charset = line[:3], line.split(marks[0]), charset
+        self.marks = dict(zip("FSRET", marks, strict=False))  # by the letters that escape them
+        if self.kind == "MSH":
+            self.fields.insert(1, marks[0])
+
+    def whole(self, number: int) -> str:
+        text = self.fields[number] if number < len(self.fields) else ""
+        return "" if text == '""' else text  # HL7's word for missing
+
+    def values(self, number: int, component: int = 1) -> list[str]:
+        """One component of each repetition of a field."""
+        repetitions = [each.split(self.marks["S"]) for each in self.whole(number).split(self.marks["R"])]
+        return [self.unescape("".join(each[component - 1 : component])).strip() for each in repetitions]
+
+    def value(self, number: int, component: int = 1) -> str:
+        return self.values(number, component)[0]
+
+    def unescape(self, text: str) -> str:
+        def meaning(escape: re.Match[str]) -> str:
+            letter, digits, command, count = escape.groups()
+            if digits:
+                return decode(bytes.fromhex(digits), self.charset or "latin-1")
+            return self.marks.get(letter, "") if letter else _LAYOUT[command] * int(count or 1)
+
+        mark = re.escape(self.marks["E"])
+        return re.sub(mark + _ESCAPE + mark, meaning, text)
 
 
-def _messages(file: TextIO, name: str, notes: Counter[str]) -> Iterator[list[str]]:
+def split_messages(lines: Iterable[str], name: str, notes: Counter[str]) -> Iterator[list[str]]:
+    """The segments of each message."""
     segments: list[str] = []
     size = in_batch = 0
     batch_is_open = False
-    for line in iter(partial(file.readline, MAX_MESSAGE_CHARACTERS + 1), ""):
-        if (size := size + len(line)) > MAX_MESSAGE_CHARACTERS:
-            raise InputError(
-                f"{name} has a message of over {MAX_MESSAGE_CHARACTERS:,} characters, the limit. Remove it."
-            )
-        for segment in filter(None, (part.strip(FRAMING) for part in line.split("<CR>"))):
-            kind = segment[:3] if re.match(r"[A-Z][A-Z\d]{2}[^\w\s]", segment) else ""
-            if kind and segments and segment[3] != segments[0][3] and not START.match(segment):
-                kind = ""
-            if kind == "MSH":
-                if segments:
-                    yield segments
-                segments, size, in_batch = [segment], len(segment), in_batch + 1
-            elif kind == "BHS":
-                batch_is_open, in_batch = True, 0
-            elif kind == "BTS":
-                stated = re.match(r"\d+", segment[4:])
-                batch_is_open, in_batch = bool(stated and int(stated[0]) > in_batch), 0
-            elif not segments:
-                continue
-            elif kind == "ADD":
-                segments[-1] += segment[4:]
-            elif kind:
-                segments.append(segment)
-            else:  # a line break that the sender left in a text
-                segments[-1] += "\n" + segment
-            if kind == "BTS" and batch_is_open:
+    for segment in filter(None, (part.strip(FRAMING) for line in lines for part in line.split("<CR>"))):
+        kind = segment[:3] if re.match(r"[A-Z][A-Z\d]{2}[^\w\s]", segment) else ""
+        if kind and segments and segment[3] != segments[0][3] and not START.match(segment):
+            kind = ""
+        if kind == "MSH":
+            if segments:
+                yield segments
+            segments, size, in_batch = [segment], 0, in_batch + 1
+        elif kind == "BHS":
+            batch_is_open, in_batch = True, 0
+        elif kind == "BTS":
+            if (stated := re.match(r"\d+", segment[4:])) and int(stated[0]) > in_batch:
                 notes["HL7 batches with fewer messages than their trailer counts"] += 1
-                batch_is_open = False
+            batch_is_open, in_batch = False, 0
+        elif segments and kind == "ADD":
+            segments[-1] += segment[4:]
+        elif segments and kind:
+            segments.append(segment)
+        elif segments:  # a line break that the sender left in a text
+            segments[-1] += "\n" + segment
+        if (size := size + len(segment)) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{name} has a message of over {MAX_LINE_CHARACTERS:,} characters, the limit.")
     if not segments:
         raise InputError(f"{name} holds no HL7 message: none of its lines starts with MSH|. Export it again.")
-    notes["HL7 batches without a trailer, perhaps cut off"] += batch_is_open
+    if batch_is_open:
+        notes["HL7 batches without a trailer, perhaps cut off"] += 1
     yield segments
 
 
-def _orders(message: Any, number: int, notes: Counter[str]) -> Iterator[Order]:
-    """An order is whole only once the message has been read to its end."""
-    header, patient, order = message[0], "", None
-    for segment in message:
-        if (kind := str(segment[0])) == "PID":
-            patient, order = _patient(segment), None
-        elif kind == "OBR":
-            issued = _value(segment, 22) or _value(header, 7)
-            order = Order(number, _value(segment, 3) or _value(segment, 2), patient, issued=issued)
-            order.laboratory = _value(header, 4) or _value(header, 4, 2)
-            order.date = "-".join(re.findall(r"^\d{4}|\d\d", (_value(segment, 7) or issued)[:8]))
-            order.test, order.status = _value(segment, 4), _value(segment, 25)
-            only_addenda = True
-            announced = order.status == "A" or bool(_ADDENDUM.search(_whole(segment, 4)))
-            yield order
-        elif kind == "OBX" and order and _value(segment, 11) not in ("D", "W"):  # deleted, wrong patient
-            if (text := _result(segment)) is None:
-                notes["HL7 results left out that are not text, such as attached files"] += 1
-            elif text:
-                title = (
-                    _value(segment, 3, 2) or _value(segment, 3, 5) or _SECTIONS.get(_value(segment, 3), "")
-                )
-                order.sections.append((title, text))
-                only_addenda &= bool(_ADDENDUM.search(_whole(segment, 3)) or _ADDENDUM.match(text))
-                order.addendum = announced or only_addenda
-                if _value(segment, 11) == "C":
-                    order.status = "C"
+def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order]:
+    """The orders in one message, whose bytes that are not UTF-8 have been kept as surrogates."""
+    if not START.match(lines[0]):
+        return [Order(place, problem=DAMAGED)]
+    marks = lines[0][3:8]
+    charset = _CHARSETS.get(Segment(lines[0], marks, None).value(18).upper())
+    if re.search("[\udc80-\udcff]", message := "\r".join(lines)):
+        lines = decode(message.encode(errors="surrogateescape"), charset).split("\r")
+    header, *segments = [Segment(line, marks, charset) for line in lines]
+    kind = header.value(9) or "ORU"
+    groups: list[tuple[dict[str, str], list[Segment]]] = []
+    patient: dict[str, str] = {}
+    group: list[Segment] = []
+    # No other segment is read, so the names and addresses in them can reach no text.
+    for segment in segments:
+        if segment.kind == "PID":
+            patient, group = _identifiers(segment), []
+        elif segment.kind == "NTE":
+            notes["HL7 comments (NTE) left out"] += 1
+        elif segment.kind in ("ORC", "OBR") or (segment.kind == "TXA" and kind == "MDM"):
+            if not group or (segment.kind != "TXA" and group[-1].kind != "ORC"):
+                group = []
+                groups.append((patient, group))
+            group.append(segment)
+        elif segment.kind == "OBX" and group:
+            group.append(segment)
+    orders = [_order(header, patient, group, place) for patient, group in groups]
+    if kind in ("ORU", "MDM"):
+        return orders or [Order(place, problem=DAMAGED)]
+    notes["HL7 messages left out that are neither results (ORU) nor documents (MDM)"] += 1
+    return [order for order in orders if any(each.status == Status.WITHDRAWN for each in order.results)]
 
 
-def _result(obx: Any) -> str | None:
-    """A text, or the coded or measured answer of a synoptic report. None for other kinds."""
-    kind = _value(obx, 2)
-    if kind in ("TX", "FT", "ST", ""):
-        # Senders leave ^ and & unescaped in prose, so only repetitions are taken apart.
-        return _unescaped(obx, "\n".join(_repetitions(obx, 5))).strip()
-    if kind in ("CE", "CWE", "CNE"):
-        places = range(1, len(_repetitions(obx, 5)) + 1)
-        return "\n".join(
-            _value(obx, 5, 2, at) or _value(obx, 5, 9, at) or _value(obx, 5, 1, at) for at in places
-        )
+def _order(header: Segment, patient: dict[str, str], group: list[Segment], place: str) -> Order:
+    by_kind, absent = {each.kind: each for each in group}, Segment("", "|^~\\&", None)
+    orc, obr, txa = (by_kind.get(kind, absent) for kind in ("ORC", "OBR", "TXA"))
+    event = header.value(9, 2)
+    numbers = [(obr, 3), (obr, 2), (orc, 3), (txa, 15), (txa, 14), (txa, 13), (txa, 12)]
+    accession = next(filter(None, (segment.value(number) for segment, number in numbers)), "")
+    issued = obr.value(22) or header.value(7)
+    date = "-".join(re.findall(r"^\d{4}|\d\d", (obr.value(7) or txa.value(4) or issued)[:8]))
+    order = Order(place, accession, patient, header.value(4), header.value(4, 2).upper(), date)
+
+    status = _ORDER_STATUS.get((txa.value(17) or obr.value(25)).upper(), Status.PRELIMINARY)
+    if event == "T11" or _CANCELLED & {orc.value(1), orc.value(5), txa.value(19)}:
+        status = Status.WITHDRAWN
+    elif event in ("T07", "T08", "T09", "T10") and status == Status.FINAL:  # edited or replaced
+        status = Status.CORRECTED
+    addendum = event in ("T05", "T06") or bool(_ADDENDUM.search(obr.whole(4)))
+    test = obr.value(4) or txa.value(2)
+    blank = Result(_utc(issued), _utc(header.value(7)), test, addendum, "", "", "", status)
+    if status == Status.WITHDRAWN:
+        order.results = [blank]
+    else:
+        _add_results(order, [each for each in group if each.kind == "OBX"], blank)
+    return order
+
+
+def _add_results(order: Order, observations: list[Segment], blank: Result) -> None:
+    """`blank` holds what the order's results share."""
+    for obx in observations:
+        code, text = obx.value(11).upper(), ""
+        if not code and obx is observations[-1] and observations[0].value(11):
+            order.problem = DAMAGED  # cut off
+        if obx.value(2) in _TEXT + _CODED and len(code) != 1 and len("".join(obx.fields[6:12])) > 1:
+            order.problem = "a result with an unescaped field separator"
+            obx.fields[5], code = obx.marks["F"].join(obx.fields[5:-6] or obx.fields[5:]), ""
+        try:
+            text = _result_text(obx)
+        except Unreadable as error:
+            order.problem = error.reason
+        status = _RESULT_STATUS.get(code, Status.PRELIMINARY)
+        if status == Status.FINAL or (status == Status.CORRECTED and blank.status < Status.FINAL):
+            status = blank.status
+        title = obx.value(3, 2) or obx.value(3, 5) or _SECTIONS.get(obx.value(3), "")
+        # A correction of several results that opens with an addendum may go on to the report itself.
+        if obx is observations[0] and (status != Status.CORRECTED or len(observations) == 1):
+            blank = blank._replace(addendum=blank.addendum or bool(_ADDENDUM.match(text)))
+        addendum = blank.addendum or code == "B" or bool(_ADDENDUM.search(obx.whole(3)))
+        if text or code in ("U", "X", "D", "W"):
+            section = f"{obx.value(3)} {obx.value(4)}"
+            order.results.append(Result(*blank[:3], addendum, section, title, text, status))
+    if blank.status == Status.CORRECTED and not order.results:
+        order.problem = order.problem or UNCLEAR
+
+
+def _result_text(obx: Segment) -> str:
+    """A text, the coded or measured answer of a synoptic report, or the text of an attached document."""
+    kind, value = obx.value(2), obx.whole(5)
+    if not value or kind in _NAMES_AND_DATES:
+        return ""
+    if kind in _TEXT:  # senders leave ^ and & unescaped in prose, so only repetitions are taken apart
+        return obx.unescape(value.replace(obx.marks["R"], "\n")).strip()
+    if kind in _CODED:
+        answers = zip(obx.values(5, 2), obx.values(5, 9), obx.values(5, 1), strict=True)
+        return "\n".join(meaning or original or code for meaning, original, code in answers)
     if kind in ("NM", "SN"):
-        number = _whole(obx, 5).replace(obx.separators[3], "")
-        return number and f"{number} {_value(obx, 6)}".strip()
-    return None
+        return f"{value.replace(obx.marks['S'], '')} {obx.value(6)}".strip()
+    if kind == "ED" and obx.value(5, 4).lower() == "base64":
+        with suppress(ValueError, Unreadable):
+            texts = [document_text(b64decode(data), f".{obx.value(5, 3)}") for data in obx.values(5, 5)]
+            return "\n".join(texts)
+    raise Unreadable("an attachment or result that can't be read")
 
 
-def _patient(pid: Any) -> str:
-    """The medical record number if there is one, and the social security number only as a last resort."""
-    places = range(1, len(_repetitions(pid, 3)) + 1)
-    ranked = sorted(places, key=lambda at: {"MR": 0, "SS": 2}.get(_value(pid, 3, 5, at), 1))
-    return next(filter(None, (_value(pid, 3, 1, at) for at in ranked)), _value(pid, 2))
+def _identifiers(pid: Segment) -> dict[str, str]:
+    """By type: the medical record number first, and the social security number only as a last resort."""
+    typed = zip(pid.values(3, 5), pid.values(3), strict=True)
+    ranked = sorted(typed, key=lambda pair: {"MR": 0, "SS": 2}.get(pair[0], 1))
+    identifiers: dict[str, str] = {}
+    for kind, number in [*ranked, ("PID-2", pid.value(2))]:
+        if number:
+            identifiers.setdefault(kind, number)
+    return identifiers
 
 
-def _whole(segment: Any, number: int) -> str:
-    text = str(segment[number]) if number < len(segment) else ""
-    return "" if text == '""' else text  # HL7's word for missing
-
-
-def _repetitions(segment: Any, number: int) -> list[str]:
-    return _whole(segment, number).split(segment.separators[2])
-
-
-def _value(segment: Any, number: int, component: int = 1, repetition: int = 1) -> str:
-    parts = _repetitions(segment, number)[repetition - 1].split(segment.separators[3])
-    return _unescaped(segment, parts[component - 1]).strip() if component <= len(parts) else ""
-
-
-def _unescaped(segment: Any, text: str) -> str:
-    if segment.esc not in text:
-        return text
-    mark = re.escape(segment.esc)
-    return re.sub(mark + _ESCAPE + mark, lambda match: hl7.util.unescape(segment, match[0], _ESCAPED), text)
+def _utc(time: str) -> str:
+    """A time in a form that sorts, also over the night when the clocks go back."""
+    digits = re.split(r"\D", time)[0].ljust(14, "0")
+    if re.search(r"[+-]\d{4}$", time):
+        with suppress(ValueError, OverflowError):
+            return f"{datetime.strptime(digits + time[-5:], '%Y%m%d%H%M%S%z').astimezone(UTC):%Y%m%d%H%M%S}"
+    return digits

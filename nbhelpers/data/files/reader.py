@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from nbhelpers.data.files.cells import Cell, Unreadable, fold, is_blank, to_cell
 from nbhelpers.data.files.header import SEARCHED_ROWS, Stored, Wanted, header_names, rows_below
-from nbhelpers.data.files.textfile import delimited_rows, json_rows, open_text
+from nbhelpers.data.files.textfile import delimited_rows, json_rows, read_lines
 from nbhelpers.data.files.workbook import Workbook
 from nbhelpers.errors import InputError, unknown
 
@@ -85,8 +85,8 @@ def named_faults(name: str, encoding: str | None) -> Iterator[None]:
         raise
     except UnicodeError:
         raise InputError(
-            f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'} throughout. "
-            "Pass its encoding as encoding=, or save it again as UTF-8."
+            f"{name} is not text in {encoding or 'one encoding'} throughout. Save it again as UTF-8, or pass "
+            "encoding='utf-8', and each report with a stray byte goes to review."
         ) from None
     except PermissionError:
         raise InputError(f"{name} can't be opened. Close it in Excel, or ask for access.") from None
@@ -125,11 +125,10 @@ def _open(
         frames = (batch.to_pandas(integer_object_nulls=True, ignore_metadata=True) for batch in batches)
         return _frame_rows(frames, wanted.positions(file.schema_arrow.names))
     if suffix in _DELIMITED:
-        return delimited_rows(
-            open_text(path, encoding, notes, stack), wanted, "," if suffix == ".csv" else "\t", notes
-        )
+        delimiter = "," if suffix == ".csv" else "\t"
+        return delimited_rows(read_lines(path, encoding, notes, stack), wanted, delimiter, notes)
     if suffix in _JSON_LINES:
-        return json_rows(open_text(path, encoding, notes, stack), wanted)
+        return json_rows(read_lines(path, encoding, notes, stack), wanted)
     raise InputError(
         f"{wanted.name} is not in a format that can be read. Save it as .csv, .tsv, .jsonl (each may be "
         "gzipped, as .csv.gz), .xlsx or .parquet; or give HL7, or a folder of documents."

@@ -1,27 +1,29 @@
 """One row of cells as a document."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
 
+from nbhelpers.data import rtf
 from nbhelpers.data.corpus import Kind
-from nbhelpers.data.files.cells import (
-    NULLS,
-    Cell,
-    Unreadable,
-    as_identifier,
-    as_label,
-    as_labels,
-    as_text,
-    fold,
-)
+from nbhelpers.data.files import cells
+from nbhelpers.data.files.cells import Cell, Unreadable, as_identifier, as_label, as_labels, as_text, fold
+from nbhelpers.data.files.header import NUMBER
 from nbhelpers.data.files.reader import cell_error
 from nbhelpers.errors import InputError
 
 MAX_LABEL_CHARACTERS = 300
 EXCEL_CELL_LIMIT = 32_767
 EMPTY = "is empty, or has a word for missing such as NULL. Fill it in, or remove the row."
+NO_ID = "no id"
+TWO_PATIENTS = "one accession number for two patients"
+# Columns that tell patients apart, though nobody named them as such: looked for, and recognised in `keep`.
+PATIENT_COLUMNS = ("mrn", "patient", "patient id", "patient_id", "patientid", "medical record number")
+_NAMES_PATIENT = re.compile(
+    r".*(mrn|ssn|dob|birth|medical.?record).*|(patient|pat|pt|person|subject).?(id|no|num.*|name)?"
+)
 
 _SPLIT_OF = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -44,7 +46,8 @@ class Document:
     dates: (row, cell) of each date given, still unparsed: day and month are told apart by the whole column.
     patient, facility: "" where none is named or given.
     kept: the text of each column in `keep`, by its name as passed. A case has the first that is not blank.
-    problem: why its file gave no text, such as "no text in the file"; "" for most.
+    problem: why it must go to review and stay out of training, such as "a scanned page"; "" for most.
+    identity: what its columns say of who the patient is.
     """
 
     row: int
@@ -60,11 +63,12 @@ class Document:
     problem: str = ""
     place: str = ""
     case: str = ""
+    identity: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Which column holds what."""
+    """Which column holds what. `training`: refuse a blank id, or a case of two patients."""
 
     text: str | None
     tasks: Mapping[str, Kind]
@@ -76,6 +80,7 @@ class Layout:
     date: str | None = None
     facility: str | None = None
     keep: Sequence[str] = ()
+    training: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -89,27 +94,35 @@ def parse_row(number: int, position: int, row: dict[str, Cell], layout: Layout, 
         """`nulls`: whether a word for missing is a label, or some other value of its own."""
         cell = row[column]
         try:
-            return parse("" if not nulls and isinstance(cell, str) and cell[:8].lower() in NULLS else cell)
+            return parse(
+                "" if not nulls and isinstance(cell, str) and cell[:8].lower() in cells.NULLS else cell
+            )
         except Unreadable as error:
             raise cell_error(name, number, column, error.reason) from None
 
-    def key(column: str) -> str:
-        if not (value := read(column, as_identifier)) and text:
-            raise cell_error(name, number, column, EMPTY)
-        return value
-
     text = read(layout.text, _text) if layout.text else ""
     # The position, not the row number, so that a title or an empty row changes no id and hence no split.
-    identifier = key(layout.id) if layout.id else str(position)
+    identifier = read(layout.id, as_identifier) if layout.id else str(position)
     parsers: dict[Kind, Callable[[Cell], Label]] = {"single": _one_label, "multi": _label_set}
     labels = {
         task: read(task, parsers[kind], nulls=True) for task, kind in layout.tasks.items() if task in row
     }
     # Stripped spaces and shortened line ends leave a cut cell a little under the limit.
     cut_off = EXCEL_CELL_LIMIT - 2 - text.count("\n") <= len(text) <= EXCEL_CELL_LIMIT
-    document = Document(number, identifier, text, labels, cut_off, place=f"row {number}")
+    document = Document(
+        number, identifier, text, labels, cut_off, place=f"row {number}", problem=_doubt(text)
+    )
     if layout.case:
-        document.case = key(layout.case)
+        document.case = read(layout.case, as_identifier)
+        people = [each for each in row if each != layout.patient and _NAMES_PATIENT.fullmatch(fold(each))]
+        document.identity = {column: read(column, _as_written) for column in people}
+    for column, value in (layout.id, identifier), (layout.case, document.case):
+        if column and text and not value and not document.problem:
+            if layout.training:
+                raise cell_error(name, number, column, EMPTY)
+            document.problem = NO_ID
+        if column and text and not value:
+            document.id = document.place
     if layout.patient:
         document.patient = read(layout.patient, as_identifier)
     if layout.facility:
@@ -120,6 +133,14 @@ def parse_row(number: int, position: int, row: dict[str, Cell], layout: Layout, 
     if layout.date and (date := read(layout.date, lambda c: c if isinstance(c, datetime) else as_text(c))):
         document.dates.append((number, date))
     return document
+
+
+def _doubt(text: str) -> str:
+    if cells.UNDECODED in text:
+        return "a byte that has no meaning in the file's encoding"
+    if NUMBER.fullmatch(text):  # as in a row of totals
+        return "a number in place of a report"
+    return rtf.doubt(text) if "{\\rtf" in text else ""
 
 
 def _text(cell: Cell) -> str:
@@ -174,6 +195,7 @@ def absorb(case: Document, report: Document, layout: Layout, name: str) -> None:
         if ours and theirs and ours != theirs:
             raise conflict(column)
     case.patient = case.patient or report.patient
+    case.identity |= {column: value for column, value in report.identity.items() if value}
     case.split = case.split or report.split
     case.facility = case.facility or report.facility
     case.kept = {column: value or report.kept[column] for column, value in case.kept.items()}

@@ -54,7 +54,10 @@ def load_table(
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
     roles["facility"] = facility
     layout = Layout(
-        tasks=tasks, blank_as_label=among(tasks, as_names(blank_as_label)), **_columns(roles, tasks)
+        tasks=tasks,
+        blank_as_label=among(tasks, as_names(blank_as_label)),
+        training=True,
+        **_columns(roles, tasks),
     )
     if date_format and not layout.date:
         raise InputError("date_format is given without date. Name the column of dates with date=.")
@@ -125,8 +128,8 @@ def _usable(
                 (layout.split, document.split),
                 (layout.date, document.dates),
             )
-            for column in (column for column, value in needed if column and not value):
-                raise InputError(f"{name}, {document.place}, column {column!r}: the cell {EMPTY}")
+            if blank := [column for column, value in needed if column and not value]:
+                raise InputError(f"{name}, {document.place}, column {blank[0]!r}: the cell {EMPTY}")
             documents.append(document)
     for problem, places in problems.items():
         notes[f"Reports left out: {problem} ({located(places, 100)})"] = len(places)
@@ -155,11 +158,11 @@ def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
                 f"A task can't be named {task!r}: the corpus has a column of that name. "
                 f"Rename the column, or pass it as {task.capitalize()!r}."
             )
-    for task in sorted(added & {*single, *multi}):
-        raise InputError(
-            f"A task can't be named {task!r} here: the tables of predictions have a column of that name. "
-            f"Rename the column, or pass it in another case, such as {task.upper()!r}."
-        )
+        if task in added:
+            raise InputError(
+                f"A task can't be named {task!r} here: the tables of predictions have a column of that name. "
+                f"Rename the column, or pass it in another case, such as {task.upper()!r}."
+            )
     kinds: tuple[tuple[list[str], Kind], ...] = (single, "single"), (multi, "multi")
     return {task: kind for names, kind in kinds for task in names}
 

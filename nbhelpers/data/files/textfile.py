@@ -1,68 +1,95 @@
-"""Tables stored as text: delimited, or JSON Lines."""
+"""Bytes as text, and tables stored as text: delimited, or JSON Lines."""
 
 import codecs
 import csv
 import gzip
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
-from nbhelpers.data.files.cells import MAX_CHARACTERS, fold, is_blank
+from nbhelpers.data.files.cells import MAX_CHARACTERS, is_blank
 from nbhelpers.data.files.header import SEARCHED_ROWS, Stored, Wanted, header_names, rows_below
 from nbhelpers.errors import InputError
 
+MAX_LINE_CHARACTERS = 50_000_000  # also of an HL7 message, with any PDF that it carries
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "mac-roman")
 _DELIMITERS = ",;\t|"
 _LONGEST_FIELD = 1 << 24  # an unclosed quote stops here, not at the end of a huge file
+_BLOCK_BYTES, _SEARCHED_BLOCKS = 1 << 16, 4096
+# The apostrophe that keeps a spreadsheet from taking a CSV's cell for a formula.
+_GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
 
 
-def open_text(path: Path, encoding: str | None, notes: Counter[str], stack: ExitStack) -> io.TextIOWrapper:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    file = stack.enter_context(opener(path, "rb"))
-    if encoding is None:
-        # Only bytes beyond ASCII tell encodings apart: sample the first block with any, in whole characters.
-        sample = next((block for block in iter(lambda: file.read(1 << 20), b"") if not block.isascii()), b"")
-        while not sample[-2:].isascii() and (more := file.read(2)):
-            sample += more
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-        )
-        # It ranks by how prose-like each reading is, and can prefer "Âµm" to "µm".
-        match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
-        if match is None:
-            raise UnicodeError
-        encoding = match.encoding
+def _encoding_of(sample: bytes) -> str:
+    # With all its encodings to choose from, the library takes a lone é or ½ for Hebrew or DOS.
+    guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
+    found = guess["encoding"] or "utf-8"
+    # One stray byte makes the library rule out UTF-8, and every other accent would then be garbled.
+    as_utf8 = re.findall(r"[^\x00-\x7f]", sample.decode(errors="replace"))
+    if not found.lower().startswith("utf") and 2 * as_utf8.count("\ufffd") <= len(as_utf8):
+        raise UnicodeError("UTF-8, mixed with something else")
+    return found
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """Bytes that have no meaning in the encoding become surrogates, which `tidy` marks."""
+    if not encoding and not data.isascii():
+        with suppress(UnicodeError):
+            encoding = _encoding_of(data)
+    return data.decode(encoding or "utf-8", "surrogateescape")
+
+
+def open_bytes(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def read_lines(path: Path, encoding: str | None, notes: Counter[str], stack: ExitStack) -> Iterator[str]:
+    """The lines of a text file, which may be gzipped, and is open until `stack` closes."""
+    file = stack.enter_context(open_bytes(path))
+    if encoding is None:  # only bytes beyond ASCII tell encodings apart
+        blocks = islice(iter(partial(file.read, _BLOCK_BYTES), b""), _SEARCHED_BLOCKS)
+        sample = next((block for block in blocks if not block.isascii()), b"")
+        encoding = _encoding_of(sample + file.read(_BLOCK_BYTES)) if sample else "utf-8"
         file.seek(0)
-    try:
-        encoding = codecs.lookup(str(encoding)).name
-    except LookupError:
-        raise InputError(
-            f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1250 or shift_jis."
-        ) from None
-    if encoding != "utf-8":
+    if (encoding := codec_name(encoding)).startswith("utf-8"):
+        encoding = "utf-8-sig"
+    else:
         notes[f"File read as {encoding} (if letters look wrong, pass another encoding=)"] = 1
-    return stack.enter_context(
-        io.TextIOWrapper(file, encoding="utf-8-sig" if encoding == "utf-8" else encoding)
-    )
+    text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
+    for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path.name}, line {number}: it has over {MAX_LINE_CHARACTERS:,} characters, the limit. "
+                "Shorten or remove it."
+            )
+        yield line
 
 
-def delimited_rows(file: io.TextIOWrapper, wanted: Wanted, default: str, notes: Counter[str]) -> Stored:
+def codec_name(encoding: str) -> str:
+    try:
+        return codecs.lookup(str(encoding)).name
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Use a name such as utf-8 or cp1250.") from None
+
+
+def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Counter[str]) -> Stored:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     head = list(islice(file, SEARCHED_ROWS))
     # Reports are full of commas and quotes, so only the header's own line can tell the delimiter.
     delimiters = [_delimiter(line[:1000], default) for line in head]
-    candidates = [
-        header_names(
-            next(csv.reader((line[:100_000] for line in head[at:]), delimiter=mark, skipinitialspace=True))
-        )
-        for at, mark in enumerate(delimiters)
-    ]
+    candidates = []
+    for at, mark in enumerate(delimiters):
+        from_here = (line[:100_000] for line in head[at:])
+        candidates.append(header_names(next(csv.reader(from_here, delimiter=mark, skipinitialspace=True))))
     start = wanted.find(candidates)
     if start is None:
         raise wanted.not_found(candidates)
@@ -87,7 +114,7 @@ def delimited_rows(file: io.TextIOWrapper, wanted: Wanted, default: str, notes: 
                     )
                 is_quoted |= len(taken) > 1
                 taken.clear()
-                yield row
+                yield [_GUARD.sub("", cell) if cell.startswith("'") else cell for cell in row]
                 number += 1
         except csv.Error as error:
             fault = "a quoted cell ends in the wrong place, or never."
@@ -116,26 +143,31 @@ def _delimiter(line: str, default: str) -> str:
         return default
 
 
-def json_rows(file: io.TextIOWrapper, wanted: Wanted) -> Stored:
-    def records() -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-        file.seek(0)
-        for number, line in enumerate(file, 1):
-            if line := line.lstrip("\ufeff").strip():
-                yield number, _json_pairs(line, f"{wanted.name}, row {number}")
+def json_rows(lines: Iterator[str], wanted: Wanted) -> Stored:
+    """A record may omit its blank fields, so the first rows wait until each required column has been seen."""
+    any_column = Wanted(wanted.name, (), [*wanted.required, *wanted.optional])
+    keys: dict[str, None] = {}
+    blanks: dict[str, None] = {}
 
-    # A record may omit its blank fields, so a column exists if any record has it.
-    columns = (*wanted.required, *wanted.optional)
-    keys: dict[str, str] = {}
-    for _, pairs in records():
-        keys |= {fold(key): key for key, _ in pairs}
-        if all(fold(column) in keys for column in columns):
+    def records() -> Stored:
+        for number, line in enumerate(lines, 1):
+            if line := line.lstrip("\ufeff").strip():
+                pairs = _json_pairs(line, f"{wanted.name}, row {number}")
+                keys.update(dict.fromkeys(key for key, _ in pairs))
+                found = any_column.positions([key for key, _ in pairs])
+                blanks.update(dict.fromkeys(found))
+                is_empty = len(pairs) != 1 and all(is_blank(value) for _, value in pairs)
+                yield number, None if is_empty else {column: pairs[at][1] for column, at in found.items()}
+
+    rows, head = records(), []
+    for record in rows:
+        head.append(record)
+        if len(head) >= SEARCHED_ROWS and not wanted.missing(blanks):
             break
-    present = list(wanted.positions(list(keys.values())))
-    each_record = Wanted(wanted.name, (), present)
-    for number, pairs in records():
-        found = each_record.positions([key for key, _ in pairs])
-        empty = len(pairs) != 1 and all(is_blank(value) for _, value in pairs)
-        yield number, None if empty else {c: pairs[found[c]][1] if c in found else None for c in present}
+    if wanted.missing(blanks):
+        raise wanted.not_found([list(keys)])
+    for number, row in chain(head, rows):
+        yield number, None if row is None else blanks | row
 
 
 class _Object(dict[str, Any]):
@@ -147,10 +179,8 @@ class _Object(dict[str, Any]):
 
 
 def _json_pairs(line: str, place: str) -> list[tuple[str, Any]]:
-    try:
+    with suppress(ValueError, RecursionError):
         record = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_Object, strict=False)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, _Object):
-        raise InputError(f"{place}: the line is not one whole JSON object. Write one {{...}} on each line.")
-    return record.pairs
+        if isinstance(record, _Object):
+            return record.pairs
+    raise InputError(f"{place}: the line is not one whole JSON object. Write one {{...}} on each line.")

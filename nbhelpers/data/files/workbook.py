@@ -29,6 +29,8 @@ class Workbook:
                 raise InputError(
                     f"{path.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Save it as .csv."
                 )
+            if b"purl.oclc.org/ooxml" in reader.archive.read("_rels/.rels"):
+                raise InputError(f"{path.name} is in Strict Open XML. Save it as Excel Workbook (*.xlsx).")
             reader.read()
             return reader
 

@@ -94,3 +94,34 @@ def test_patient_facility_and_kept_columns_come_with_a_case():
         ("8", "", {"mrn": "8", "Seen": ""}),
     ]
     assert list(load_table(frame.assign(Site="x"), labels="Site", **options).facilities) == ["St Mary", ""]
+
+
+@pytest.mark.parametrize("role", ["id", "case"])
+def test_a_blank_id_sends_only_its_row_to_review(role):
+    frame = pd.DataFrame({"text": ["a", "b", "c"], "No": [None, "S1", " "]})
+    assert [(d.id, d.text, d.problem) for d in read_documents(frame, **{role: "No"})] == [
+        ("row 1", "a", "no id"),
+        ("S1", "b", ""),
+        ("row 3", "c", "no id"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("column", "options"), [("MRN", {}), ("Pt No", {"keep": ["Pt No"]}), ("Who", {"patient": "Who"})]
+)
+def test_two_patients_of_one_case_are_kept_apart_and_go_to_review(column, options):
+    frame = pd.DataFrame({"text": list("abcde"), "No": list("11222"), column: ["7", "8", "9", None, "9"]})
+    assert [(d.id, d.text.split(), d.problem) for d in read_documents(frame, case="No", **options)] == [
+        ("1", ["a"], "one accession number for two patients"),
+        ("1 (row 2)", ["b"], "one accession number for two patients"),
+        ("2", ["c", "d", "e"], ""),
+    ]
+
+
+def test_a_stray_byte_garbles_no_other_report(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_bytes("text\n4 µm\nlésion\n".encode() + b"patient\x92s\n")
+    with pytest.raises(ValueError, match="encoding='utf-8'"):
+        list(read_documents(path))
+    found = [(d.text, bool(d.problem)) for d in read_documents(path, encoding="utf-8")]
+    assert found == [("4 µm", False), ("lésion", False), ("patient⍰s", True)]

@@ -119,3 +119,15 @@ def test_identifiers_are_no_labels(name, repeats):
         of(**{name: values * repeats}, options={"labels": name})
     assert "CANARY" not in str(error.value)
     assert of(site=values * 2).documents["site"].nunique() == 30
+
+
+def test_an_id_written_for_excel_is_the_same_patient(tmp_path):
+    corpus = load(tmp_path, 'mrn,text,site\n0040,a,x\n="0040",HER2\\neu,x\n\'0040,c,x\n', patient="mrn")
+    assert list(corpus.documents["patient"]) == ["0040"] * 3
+    assert corpus.documents["text"][1] == r"HER2\neu"
+
+
+@pytest.mark.parametrize("row", ["Total,,30,30", "Summe,,30,30", ",,30,30", "TOTAL (n=30),,,"])
+def test_a_row_of_totals_is_no_report(tmp_path, row):
+    corpus = load(tmp_path, f"no,mrn,text,site\nS1,7,Total colectomy,C18\n{row}\n", id="no", patient="mrn")
+    assert list(corpus.documents["site"]) == ["C18"]

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nbhelpers.data.files.documents import read_documents
 from nbhelpers.data.files.reader import read_rows
 from nbhelpers.errors import InputError
 
@@ -68,6 +69,8 @@ FILES = {
     "headers.csv": delimited([[" ACCESSION", "report\u00a0", "Site "], *ROWS]),
     "wrapped.csv": delimited([[*HEADER, "Size,\ncm"], *([*row, "1"] for row in ROWS)], delimiter=";"),
     "two-exports.csv": delimited([HEADER, ROWS[0], HEADER, ROWS[1]]),
+    "formulas.csv": CLEAN.replace("0040", '="0040"').replace("000123", '"=""000123"""'),
+    "totals.csv": CLEAN + "Total,,2\nGrand total:,2,100%\nTotal rows: 2\n",
     "lines.jsonl": LINES,
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "lines.jsonl.gz": gzip.compress(LINES.encode()),
@@ -112,9 +115,24 @@ def test_encoding_is_found_past_a_long_ascii_start_and_can_be_given(tmp_path):
     assert any("cp1252" in note for note in notes)
     polish = saved(tmp_path, "b.csv", "Report\nwęzeł\n".encode("cp1250"))
     assert cells(polish, ["Report"], encoding="cp1250") == [{"Report": "węzeł"}]
-    for encoding in "utf-8", "klingon":
-        with pytest.raises(InputError, match=encoding):
-            cells(polish, ["Report"], encoding=encoding)
+    with pytest.raises(InputError, match="klingon"):
+        cells(polish, ["Report"], encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Węzeł chłonny bez przerzutów. Rak gruczołowy płuca lewego", "cp1250"),
+        ("Lésion du côlon gauche: adénocarcinome bien différencié", "mac_roman"),
+        ("The patient’s margin is 4 µm – clear", "mac_roman"),
+        ("The margin is 4 µm", "cp1252"),
+        ("A café au lait spot", "cp1252"),
+    ],
+)
+def test_code_pages_are_told_apart(tmp_path, text, encoding):
+    assert cells(saved(tmp_path, "a.csv", f"Report\n{text}\n".encode(encoding)), ["Report"]) == [
+        {"Report": text}
+    ]
 
 
 def test_a_character_across_the_end_of_the_sample_is_still_utf8(tmp_path):
@@ -142,6 +160,9 @@ def test_a_character_across_the_end_of_the_sample_is_still_utf8(tmp_path):
         ("a.csv", "Accession,Report,Site,site \n1,CANARY,C50,C18\n", "columns 3 and 4 are both named 'Site'"),
         ("a.csv", "1,CANARY,C50\n2,CANARY,C18\n", "no column 'Accession' or"),
         ("a.csv", 'No,Text,Code\n1,"Specimen\nSite,CANARY\n",C50\n', "no column"),
+        ("a.csv", "Report,CANARY of the lung\nSite,C34\n", "columns are: Report, and 1 more"),
+        ("a.csv", "Patient,CANARY,Report,CANARY\n", "columns are: Patient, Report, and 2 more"),
+        ("a.csv", "MRN,PathText,Topo\n1,CANARY,C50\n", "columns are: MRN, PathText, Topo"),
         ("a.csv", "", "is empty"),
         ("a.jsonl", "", "is empty"),
         ("a.jsonl", LINES + '{"Report": "CANARY', "row 3: the line is not one whole JSON object"),
@@ -154,7 +175,7 @@ def test_a_character_across_the_end_of_the_sample_is_still_utf8(tmp_path):
         ("a.parquet", "CANARY", "damaged"),
         ("a.xls", "CANARY", "Save it as"),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_damage_is_refused_by_name_without_quoting_the_data(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message) as error:
@@ -217,6 +238,40 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr("nbhelpers.data.files.workbook.MAX_UNPACKED_BYTES", 2 * path.stat().st_size)
     with pytest.raises(InputError, match="unpacks to over"):
         cells(path, ["Report"])
+
+
+def test_a_strict_workbook_is_refused_with_the_way_to_save_it(tmp_path):
+    with (
+        zipfile.ZipFile(workbook(tmp_path, [HEADER])) as source,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w") as target,
+    ):
+        for name in source.namelist():
+            usual = b"schemas.openxmlformats.org/officeDocument/2006"
+            target.writestr(name, source.read(name).replace(usual, b"purl.oclc.org/ooxml/officeDocument"))
+    with pytest.raises(InputError, match=r"Strict Open XML. Save it as Excel Workbook"):
+        cells(tmp_path / "b.xlsx")
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.hl7.gz"])
+def test_a_line_past_the_limit_is_refused_without_being_held(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("nbhelpers.data.files.textfile.MAX_LINE_CHARACTERS", 1000)
+    path = saved(tmp_path, name, gzip.compress(b"x" * 10**7))
+    tracemalloc.start()
+    with pytest.raises(InputError, match="line 1: it has over 1,000 characters"):
+        list(read_documents(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**6
+
+
+def test_a_json_key_may_first_come_late(tmp_path):
+    path = saved(tmp_path, "a.jsonl", '{"t": "a"}\n' * 60 + '{"t": "b", "site": "C34"}\n')
+    assert cells(path, ["t", "site"]) == [{"t": "a", "site": ""}] * 60 + [{"t": "b", "site": "C34"}]
+
+
+def test_the_apostrophe_that_guards_a_formula_is_taken_off(tmp_path):
+    path = saved(tmp_path, "a.csv", "Id\n'-5\n'+\n'=A1\n''@a\n'tis\n")
+    assert [row["Id"] for row in cells(path, ["Id"])] == ["-5", "+", "=A1", "'@a", "'tis"]
 
 
 def test_a_value_merged_over_rows_stands_in_each(tmp_path):
