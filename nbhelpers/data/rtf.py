@@ -21,14 +21,18 @@ _DOUBTS |= dict.fromkeys(["shptxt", "dptxbxtext", "object", "mmath", "upr"], EMB
 _NOT_BODY = re.compile(r"info|userprops|stylesheet|listtable|listoverridetable|(header|footer)[lrf]?")
 
 
-def plain_text(rtf: str) -> str:
-    """Raises ValueError if the markup is damaged. What follows its last brace, as in a joined case, stays."""
-    depth, end = 0, len(rtf)
+def document_end(rtf: str) -> int:
+    depth = 0
     for brace in re.finditer(r"\\[\\{}]|[{}]", rtf):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
-            end = brace.end()
-            break
+            return brace.end()
+    return len(rtf)
+
+
+def plain_text(rtf: str) -> str:
+    """Raises ValueError if the markup is damaged. What follows its last brace, as in a joined case, stays."""
+    end = document_end(rtf)
     try:
         text: str = rtf_to_text(rtf[:end], errors="replace") + rtf[end:]
     except (LookupError, TypeError, OverflowError):

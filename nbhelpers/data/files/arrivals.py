@@ -100,7 +100,7 @@ def _listed(folder: Path, table: object, notes: Counter[str]) -> tuple[list[Path
             if len(readable) > 1:
                 both = " and ".join(each.relative_to(folder).as_posix() for each in readable)
                 raise InputError(f"{folder.name}: {both} would have the same id. Rename or remove one.")
-            documents[file.stem] = [*readable, other][0]
+            documents[file.stem] = readable[0] if readable else other
             notes["Files left out that can't be read, beside another of their name"] += 1
     if not feeds and not any(file.suffix.lower() in formats.SUFFIXES for file in documents.values()):
         raise InputError(
@@ -137,8 +137,8 @@ def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[IncomingR
     """A correction may be the last message of all, so the orders wait in an unnamed file on disk."""
     senders = set()
     with closing(sqlite3.connect("")) as store:
-        store.execute("CREATE TABLE orders (accession, whole)")
-        store.execute("CREATE INDEX reports ON orders (accession)")
+        store.execute("CREATE TABLE orders (id, whole)")
+        store.execute("CREATE INDEX reports ON orders (id)")
         for order in orders:
             if not order.accession and not order.problem:
                 notes["HL7 orders without an accession number, whose id is their message"] += 1
@@ -146,19 +146,18 @@ def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[IncomingR
             row = tidy(order.accession) or order.place, json.dumps(vars(order))
             store.execute("INSERT INTO orders VALUES (?, ?)", row)
         facilities = _facilities(senders)
-        for (accession,) in store.execute(
-            "SELECT accession FROM orders GROUP BY accession ORDER BY MIN(rowid)"
-        ):
+        for (accession,) in store.execute("SELECT id FROM orders GROUP BY id ORDER BY MIN(rowid)"):
             by_facility: dict[str, list[Order]] = {}
-            for (whole,) in store.execute(
-                "SELECT whole FROM orders WHERE accession = ? ORDER BY rowid", [accession]
-            ):
-                order = Order(**json.loads(whole))
+            for [raw] in store.execute("SELECT whole FROM orders WHERE id = ? ORDER BY rowid", [accession]):
+                order = Order(**json.loads(raw))
                 by_facility.setdefault(facilities[order.laboratory, order.clia], []).append(order)
             for facility, own in by_facility.items():
-                yield from _by_patient(
-                    f"{accession} ({facility})" if len(by_facility) > 1 else accession, facility, own
-                )
+                name = f"{accession} ({facility})" if len(by_facility) > 1 else accession
+                reports = [_report(name, facility, group) for group in _by_patient(own)]
+                for number, report in enumerate(reports, 1):
+                    if len(reports) > 1:
+                        report = report._replace(id=f"{name} (patient {number})", problem=TWO_PATIENTS)
+                    yield report
 
 
 def _facilities(senders: set[tuple[str, str]]) -> dict[tuple[str, str], str]:
@@ -180,31 +179,31 @@ def _facilities(senders: set[tuple[str, str]]) -> dict[tuple[str, str], str]:
     return facilities
 
 
-def _by_patient(id: str, facility: str, orders: list[Order]) -> Iterator[IncomingReport]:
-    """One report, or one for each patient if the laboratory gave the accession number to several."""
+def _by_patient(orders: list[Order]) -> list[list[Order]]:
+    """Messages may list different identifiers of one patient, so a type that all of them have is compared."""
     named = [order.patient for order in orders if order.patient]
     common = [kind for each in named for kind in each if all(kind in other for other in named)]
     compared = min(common, key=lambda kind: (kind != "MR", kind == "SS", kind), default="")
+    if len({each["MR"] for each in named if "MR" in each}) > 1:
+        compared = "MR"
     patients: dict[str, list[Order]] = {}
     for order in orders:
-        patients.setdefault(order.patient.get(compared) or next(iter(order.patient.values()), ""), []).append(
-            order
-        )
-    is_shared = len(patients.keys() - {""}) > 1
-    groups = [patients[patient] for patient in sorted(patients)] if is_shared else [orders]
-    for number, group in enumerate(groups, 1):
-        messages: dict[str, list[Result]] = {}
-        for order in group:
-            messages.setdefault(order.place, []).extend(Result(*each) for each in order.results)
-        text, problem = replay(messages.values())
-        problem = (
-            problem or max(order.problem for order in group) or ("" if text else "no text in the message")
-        )
-        fullest = max(
-            (order.patient for order in group), key=lambda ids: ("MR" in ids, len(ids), list(ids.items()))
-        )
-        date = min((order.date for order in group if order.date), default="")
-        report = IncomingReport(
-            id, group[0].place, text, problem, next(iter(fullest.values()), ""), facility, date
-        )
-        yield report._replace(id=f"{id} (patient {number})", problem=TWO_PATIENTS) if is_shared else report
+        patients.setdefault(order.patient.get(compared) or _best(order.patient), []).append(order)
+    return [patients[each] for each in sorted(patients)] if len(patients.keys() - {""}) > 1 else [orders]
+
+
+def _best(identifiers: dict[str, str]) -> str:
+    return next(iter(identifiers.values()), "")
+
+
+def _report(id: str, facility: str, orders: list[Order]) -> IncomingReport:
+    messages: dict[str, list[Result]] = {}
+    for order in orders:
+        messages.setdefault(order.place, []).extend(Result(*each) for each in order.results)
+    text, problem = replay(messages.values())
+    problem = problem or max(order.problem for order in orders)
+    if not problem and not text:
+        problem = "no text in the message"
+    patient = max((order.patient for order in orders), key=lambda ids: ("MR" in ids, len(ids), _best(ids)))
+    date = min((order.date for order in orders if order.date), default="")
+    return IncomingReport(id, orders[0].place, text, problem, _best(patient), facility, date)

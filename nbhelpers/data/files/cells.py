@@ -56,7 +56,11 @@ def tidy(text: str) -> str:
     text = unicodedata.normalize("NFC", text)
     for typed, plain in _UNSEEN.items():
         text = text.replace(typed, plain)
-    return text.strip() if text.isascii() else _SURROGATE.sub(UNDECODED, text.strip())
+    try:
+        text.encode()  # many times quicker than the search
+    except UnicodeError:
+        text = _SURROGATE.sub(UNDECODED, text)
+    return text.strip()
 
 
 def to_cell(value: Any) -> Cell:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 
 from nbhelpers.data.files.cells import NULLS, fold
 from nbhelpers.data.files.documents import respell
@@ -17,6 +16,7 @@ _CODES_WITH_SPACES = re.compile(r"([A-Za-z]{0,2}\d[\w./-]+ )+[A-Za-z]{0,2}\d[\w.
 _NAMES_PEOPLE = re.compile(r"(?<![a-z])(mrn|ssn|accession|patient|surname|name|id)(?![a-z])")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
+_CUT_OFF = f"Texts at Excel's limit of {EXCEL_CELL_LIMIT:,} characters, probably cut off"
 _UNCODED = "Rows with no label at all, which blank_as_label labels (remove them if nobody has coded them)"
 _WITHOUT_SPACES = (
     "Texts in a script without spaces, such as Chinese, whose words most models can't tell apart "
@@ -29,13 +29,12 @@ Findings = dict[str, list[str]]
 
 def check_documents(documents: list[Document], layout: Layout) -> Findings:
     """To be called while blanks are still blank."""
-    blanks_count = bool(layout.blank_as_label)
-    checks: dict[str, Callable[[Document], bool]] = {
-        f"Texts at Excel's limit of {EXCEL_CELL_LIMIT:,} characters, probably cut off": lambda d: d.cut_off,
-        _UNCODED: lambda d: blanks_count and all(label is None for label in d.labels.values()),
-        _WITHOUT_SPACES: lambda d: _is_unspaced(d.text[:2000]),
+    uncoded = [each for each in documents if all(label is None for label in each.labels.values())]
+    return {
+        _CUT_OFF: [each.place for each in documents if each.cut_off],
+        _UNCODED: [each.place for each in uncoded if layout.blank_as_label],
+        _WITHOUT_SPACES: [each.place for each in documents if _is_unspaced(each.text[:2000])],
     }
-    return {note: [each.place for each in filter(check, documents)] for note, check in checks.items()}
 
 
 def _is_unspaced(text: str) -> bool:
@@ -61,23 +60,17 @@ def check_labels(
     zeros = {label for label, number in numbers.items() if alike[number] > 1}
     missing = {label for label in counts if fold(label) in _MISSING_WORDS}
     spaced = {label for label in counts if _CODES_WITH_SPACES.fullmatch(label)}
+    remarks = {
+        "label spellings merged with one that differs only in case": merged,
+        "labels kept apart that differ only in zeros, as 040, 40 and 40.0 do": zeros,
+        "cells such as NA or NULL kept as labels (empty them if they mean unlabelled)": missing,
+        "cells of codes joined by spaces, each read as one label (in multilabels, join them by ;)": spaced,
+    }
     found = {}
-    for note, labels, count in (
-        ("label spellings merged with one that differs only in case", merged, len(merged)),
-        ("labels kept apart that differ only in zeros, as 040, 40 and 40.0 do", zeros, len(zeros)),
-        ("cells such as NA or NULL kept as labels (empty them if they mean unlabelled)", missing, None),
-        (
-            "cells of codes joined by spaces, each read as one label (in multilabels, join them by ;)",
-            spaced,
-            None,
-        ),
-    ):
-        notes[f"{task}: {note}"] = count or sum(counts[label] for label in labels)
-        found[f"{task}: {note}"] = [
-            document.place
-            for document, cell in zip(documents, cells, strict=True)
-            if labels.intersection(cell)
-        ]
+    for remark, labels in remarks.items():
+        note = f"{task}: {remark}"
+        notes[note] = sum(counts[label] for label in labels) if remark.startswith("cells") else len(labels)
+        found[note] = [each.place for each, cell in zip(documents, cells, strict=True) if labels & set(cell)]
     return [respell(value, spellings) for value in values], found
 
 

@@ -27,23 +27,20 @@ def parse_dates(
             date = _parse(cell, date_format) or _parse(_TIME.sub("", cell), date_format)
         else:
             words = " ".join(re.split(r"[-/.,\s]+", _TIME.sub("", cell)))
-            date = _iso(cell) or _parse(words, *_UNAMBIGUOUS)
+            try:
+                date = datetime.fromisoformat(cell)
+            except ValueError:
+                date = _parse(words, *_UNAMBIGUOUS)
             if date is None:
                 day_first[row], month_first[row] = _parse(words, "%d %m %Y"), _parse(words, "%m %d %Y")
                 date = day_first[row] or month_first[row]
         if date is None:
-            fault = (
-                f"doesn't fit date_format={date_format!r}"
-                if date_format
-                else "is not a date (or is a day count)"
-            )
+            fault = f"doesn't fit {date_format!r}" if date_format else "is not a date (or is a day count)"
             raise cell_error(name, row, column, f"{fault}. {_REMEDY}")
         dates[row] = date
     readings = [reading for reading in (day_first, month_first) if all(reading.values())]
     if not readings:
-        rows = [
-            next(row for row, date in reading.items() if date is None) for reading in (day_first, month_first)
-        ]
+        rows = [min(row for row, date in each.items() if not date) for each in (day_first, month_first)]
         raise InputError(
             f"{name}, column {column!r}: row {rows[0]} has the month first and row {rows[1]} the day. "
             "Write every date as 2024-01-31."
@@ -53,13 +50,6 @@ def parse_dates(
             raise cell_error(name, row, column, f"could have the day or the month first. {_REMEDY}")
         dates[row] = date
     return {row: datetime(date.year, date.month, date.day) for row, date in dates.items()}
-
-
-def _iso(text: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        return None
 
 
 def _parse(text: str, *formats: str) -> datetime | None:

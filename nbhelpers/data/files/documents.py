@@ -85,7 +85,7 @@ def respell(label: Label, spellings: Mapping[str, str]) -> Label:
     """The label or labels as `spellings`, keyed by folded form, writes them."""
     if isinstance(label, list):
         return sorted({fold(item): spellings.get(fold(item), item) for item in label}.values())
-    return label and spellings.get(fold(label), label)
+    return spellings.get(fold(label), label) if label else label
 
 
 def label_blanks(document: Document, layout: Layout) -> None:
@@ -106,15 +106,15 @@ def stream(
     """`needed` names the tasks whose columns must be there. A report without a partner lacks the table's."""
     name, arrived, own = source_name(source), is_arrival(source), layout
     if table is not None:
-        key = layout.id or ("id" if arrived else layout.case)
-        if not key:
+        keyed = replace(layout, id=layout.id or ("id" if arrived else layout.case))
+        if not keyed.id:
             raise InputError("table is joined by id. Name the column that both tables have, with id=.")
-        of_table = None if name.lower().endswith(WORKBOOKS) else sheet
-        entries, theirs = _entries(table, replace(layout, id=key), needed, of_table, notes)
-        sheet, needed = None if of_table else sheet, ()
-        own = _narrowed(
-            replace(layout, id=key), {*layout.columns, *layout.tasks} - {*theirs.tasks, *theirs.columns}
-        )
+        table_sheet = None
+        if not name.lower().endswith(WORKBOOKS):
+            sheet, table_sheet = None, sheet
+        entries, theirs = _entries(table, keyed, needed, table_sheet, notes)
+        own = _narrowed(keyed, {*layout.columns, *layout.tasks} - {*theirs.tasks, *theirs.columns})
+        needed = ()
     if arrived:
         documents = _incoming(source, own, needed, table, encoding, notes)
     else:
@@ -125,9 +125,11 @@ def stream(
         read = read_rows(
             source, columns=columns, optional=optional, sheet=sheet, encoding=encoding, notes=notes
         )
-        own = replace(own, id=None) if own.case and table is None else own
+        if own.case and table is None:
+            own = replace(own, id=None)
         documents = (parse_row(number, at, row, own, name) for at, (number, row) in enumerate(read, 1))
-        documents = documents if layout.case else _unique(documents, own, name)
+        if own.id and not layout.case:
+            documents = _unique(documents, own.id, name)
     if table is not None:
         documents = _with_entries(documents, entries, theirs, source_name(table), notes)
     for document in _join(documents, layout, name, notes) if layout.case else documents:
@@ -221,15 +223,15 @@ def _with_entries(
     notes[f"Ids in {name} without a report ({located(places)})"] += len(places)
 
 
-def _unique(documents: Iterable[Document], layout: Layout, name: str) -> Iterator[Document]:
+def _unique(documents: Iterable[Document], column: str, name: str) -> Iterator[Document]:
     first_row: dict[str, int] = {}
     for document in documents:
-        if layout.id and document.id and first_row.setdefault(document.id, document.row) != document.row:
+        if document.id and first_row.setdefault(document.id, document.row) != document.row:
             reason = (
                 f"repeats the id of row {first_row[document.id]}. Remove one of the rows, or pass "
-                f"case={layout.id!r} to join them into one document."
+                f"case={column!r} to join them into one document."
             )
-            raise cell_error(name, document.row, layout.id, reason)
+            raise cell_error(name, document.row, column, reason)
         yield document
 
 

@@ -80,11 +80,11 @@ def _typed(data: bytes, suffix: str, encoding: str | None) -> str:
     is_rtf = text.startswith("{\\rtf")
     if "\0\0" in text or (is_rtf and not text.endswith("}")):
         raise ValueError("not text, or cut off")
-    if is_rtf and (doubt := rtf.doubt(text)):
+    if not is_rtf:
+        return _html(text) if suffix in (".html", ".htm") else text
+    if doubt := EMBEDDED if "{\\rtf" in text[1:] else rtf.doubt(text):
         raise Unreadable(doubt)
-    if is_rtf:
-        return rtf.plain_text(text)
-    return _html(text) if suffix in (".html", ".htm") else text
+    return rtf.plain_text(text[: rtf.document_end(text)])  # a word processor shows nothing after that
 
 
 def _html(markup: str) -> str:
@@ -99,6 +99,9 @@ def _html(markup: str) -> str:
     for selector, doubt in _HTML_DOUBTS.items():
         if page.select_one(selector):
             raise Unreadable(doubt)
+    for picture in page("img", width=re.compile(r"^\d+$"), height=re.compile(r"^\d+$")):
+        if int(str(picture["width"])) * int(str(picture["height"])) > SCAN_SQUARE_INCHES * 96**2:  # pixels
+            raise Unreadable(SCAN)
     for block in page(_BLOCKS.split()):
         block.insert(0, "\n")
         block.append("\n")
@@ -156,7 +159,7 @@ def _pdf(data: bytes) -> str:
 
 
 def _page_text(page: Any) -> str:
-    operators, picture_areas, fonts = [], [], []
+    operators, picture_areas, encodings = [], [], []
 
     def on_operator(operator: bytes, operands: Any, matrix: list[float], _: Any) -> None:
         is_invisible = operator == b"Tr" and operands[0] == 3
@@ -166,7 +169,7 @@ def _page_text(page: Any) -> str:
 
     def on_text(text: str, _: Any, __: Any, font: Any, size: float) -> None:
         if text.strip() and font and "/ToUnicode" not in font:
-            fonts.append(font["/Encoding"] if "/Encoding" in font else "")  # noqa: SIM401 (get resolves no reference)
+            encodings.append(str(font.get_inherited("/Encoding", "")))
 
     text: str = page.extract_text(visitor_operand_before=on_operator, visitor_text=on_text).strip()
     is_picture = sum(picture_areas) > page.cropbox.width * page.cropbox.height / 2
@@ -179,7 +182,7 @@ def _page_text(page: Any) -> str:
         raise Unreadable(SCAN)
     # Without a table to Unicode, the library gives a glyph's number as a letter, or its name, such as /g12.
     numbered = set(re.findall(r"/[A-Za-z]*\d+", text))
-    if any("/Identity" in str(each) or numbered & set(re.findall(r"/\w+", str(each))) for each in fonts):
+    if any("/Identity" in each or numbered & set(re.findall(r"/\w+", each)) for each in encodings):
         raise Unreadable(_GLYPHS)
     return text
 

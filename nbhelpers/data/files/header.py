@@ -16,7 +16,7 @@ _LONGEST_NAME = 64
 _RULED = re.compile(r"[-+=:| ]*")
 _FOOTER = re.compile(
     r"\(\d+ rows?(\(s\))?( affected)?\)|\d+ (rows?|record\(s\)) (selected\.?|in set\b.*)"
-    r"|(Completion time|Time|Elapsed): \d[\d:.T+-]*( ms.*)?|SQL>.*"
+    r"|(Completion time|Time|Elapsed): \d[\d:.T+-]*( ms.*)?|SQL>.*|```"
 )
 _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|sum|count)( (of )?(rows|records|reports|cases))?[\d\s:=()n]*", re.I

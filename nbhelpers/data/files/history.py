@@ -10,6 +10,8 @@ from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple
 
+from nbhelpers.data.files.cells import fold
+
 WITHDRAWN = "withdrawn or cancelled by the laboratory"
 NOT_FINAL = "a report that is not final"
 UNCLEAR = "a later message that may replace the whole report or a part"
@@ -60,7 +62,7 @@ def replay(messages: Iterable[list[Result]]) -> tuple[str, str]:
     if any(result.status < Status.FINAL for result in standing):
         problem = problem or NOT_FINAL
     standing.sort(key=lambda result: result.addendum)
-    sections = [list(group) for _, group in groupby(standing, key=lambda result: result.title.casefold())]
+    sections = [list(group) for _, group in groupby(standing, key=lambda result: fold(result.title))]
     paragraphs = ["\n".join([each[0].title, *(result.text for result in each)]).strip() for each in sections]
     return "\n\n".join(paragraphs), problem
 

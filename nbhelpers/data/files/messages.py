@@ -16,7 +16,7 @@ from nbhelpers.errors import InputError
 
 # The field separator, then the other separators, each different from the rest.
 START = re.compile(r"(?:MSH|FHS|BHS)([^\w\s])(?:(?!\1)([^\w\s])(?![^\w\s]{0,3}\2)){3,5}(?:\1|$)")
-FRAMING = "\ufeff\x0b\x1c\x1a \t\n"
+FRAMING = "\0\ufeff\x0b\x1c\x1a \t\n"
 DAMAGED = "a damaged message"
 
 # Tables 0123 (OBR-25), 0271 (TXA-17) and 0085 (OBX-11). Any other code is not final.

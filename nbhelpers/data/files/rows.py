@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from nbhelpers.data import rtf
@@ -103,10 +104,8 @@ def parse_row(number: int, position: int, row: dict[str, Cell], layout: Layout, 
     text = read(layout.text, _text) if layout.text else ""
     # The position, not the row number, so that a title or an empty row changes no id and hence no split.
     identifier = read(layout.id, as_identifier) if layout.id else str(position)
-    parsers: dict[Kind, Callable[[Cell], Label]] = {"single": _one_label, "multi": _label_set}
-    labels = {
-        task: read(task, parsers[kind], nulls=True) for task, kind in layout.tasks.items() if task in row
-    }
+    tasks = {task: kind for task, kind in layout.tasks.items() if task in row}
+    labels = {task: read(task, partial(_label, kind=kind), nulls=True) for task, kind in tasks.items()}
     # Stripped spaces and shortened line ends leave a cut cell a little under the limit.
     cut_off = EXCEL_CELL_LIMIT - 2 - text.count("\n") <= len(text) <= EXCEL_CELL_LIMIT
     document = Document(
@@ -117,12 +116,10 @@ def parse_row(number: int, position: int, row: dict[str, Cell], layout: Layout, 
         people = [each for each in row if each != layout.patient and _NAMES_PATIENT.fullmatch(fold(each))]
         document.identity = {column: read(column, _as_written) for column in people}
     for column, value in (layout.id, identifier), (layout.case, document.case):
-        if column and text and not value and not document.problem:
-            if layout.training:
-                raise cell_error(name, number, column, EMPTY)
-            document.problem = NO_ID
         if column and text and not value:
-            document.id = document.place
+            if layout.training and not document.problem:
+                raise cell_error(name, number, column, EMPTY)
+            document.id, document.problem = document.place, document.problem or NO_ID
     if layout.patient:
         document.patient = read(layout.patient, as_identifier)
     if layout.facility:
@@ -157,20 +154,13 @@ def _as_written(cell: Cell) -> str:
     return cell if isinstance(cell, str) else "; ".join(cell)
 
 
-def _short(label: str) -> str:
-    if len(label) > MAX_LABEL_CHARACTERS:
-        raise Unreadable(
-            f"holds a label of over {MAX_LABEL_CHARACTERS} characters. Is this the right column?"
-        )
-    return label
-
-
-def _one_label(cell: Cell) -> Label:
-    return _short(as_label(cell)) or None
-
-
-def _label_set(cell: Cell) -> Label:
-    return None if cell == "" else [_short(label) for label in as_labels(cell)]
+def _label(cell: Cell, kind: Kind) -> Label:
+    labels = [as_label(cell)] if kind == "single" else as_labels(cell)
+    if any(len(label) > MAX_LABEL_CHARACTERS for label in labels):
+        raise Unreadable(f"holds a label of over {MAX_LABEL_CHARACTERS} characters. Is the column right?")
+    if kind == "single":
+        return labels[0] or None
+    return None if cell == "" else labels
 
 
 def _split(cell: Cell) -> str:

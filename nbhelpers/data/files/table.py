@@ -53,20 +53,16 @@ def load_table(
     tasks = _tasks(as_names(labels), as_names(multilabels))
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
     roles["facility"] = facility
-    layout = Layout(
-        tasks=tasks,
-        blank_as_label=among(tasks, as_names(blank_as_label)),
-        training=True,
-        **_columns(roles, tasks),
-    )
+    blanks = among(tasks, as_names(blank_as_label))
+    layout = Layout(tasks=tasks, blank_as_label=blanks, training=True, **_columns(roles, tasks))
     if date_format and not layout.date:
         raise InputError("date_format is given without date. Name the column of dates with date=.")
 
     notes: Counter[str] = Counter()
+    labels_name = name if table is None else source_name(table)
+    both_names = name if table is None else f"{name} with {labels_name}"
     read = stream(source, layout, table, list(tasks), sheet, encoding, notes)
-    documents, found = _usable(
-        read, layout, name if table is None else f"{name} with {source_name(table)}", notes
-    )
+    documents, found = _usable(read, layout, both_names, notes)
     found |= check_documents(documents, layout)
     notes.update({note: len(places) for note, places in found.items()})
     for document in documents:
@@ -80,7 +76,7 @@ def load_table(
         }
     )
     for task, kind in tasks.items():
-        values, about = check_labels(documents, task, name if table is None else source_name(table), notes)
+        values, about = check_labels(documents, task, labels_name, notes)
         found |= about
         frame[task] = pd.Series(values, dtype=object if kind == "multi" else None)
     splits = None
@@ -88,11 +84,7 @@ def load_table(
         splits = pd.Series([document.split for document in documents], name="split")
         straddling = splits.groupby(frame["patient"]).nunique() > 1
         notes["Patients whom the split column puts in more than one split"] = int(straddling.sum())
-    dates = (
-        _latest_dates(documents, date_format, name if table is None else source_name(table), layout.date)
-        if layout.date
-        else None
-    )
+    dates = _latest_dates(documents, date_format, labels_name, layout.date) if layout.date else None
     facilities = None
     if layout.facility or any(document.facility for document in documents):
         facilities = pd.Series([document.facility for document in documents], name="facility")
@@ -153,18 +145,12 @@ def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
     for task in single + multi:
         if seen[fold(task)] > 1:
             raise InputError(f"Column {task!r} is named twice in labels and multilabels. Name it once.")
-        if task in RESERVED:
+        if task in RESERVED or task in added:
             raise InputError(
-                f"A task can't be named {task!r}: the corpus has a column of that name. "
-                f"Rename the column, or pass it as {task.capitalize()!r}."
-            )
-        if task in added:
-            raise InputError(
-                f"A task can't be named {task!r} here: the tables of predictions have a column of that name. "
+                f"A task can't be named {task!r}: the corpus or its predictions have a column of that name. "
                 f"Rename the column, or pass it in another case, such as {task.upper()!r}."
             )
-    kinds: tuple[tuple[list[str], Kind], ...] = (single, "single"), (multi, "multi")
-    return {task: kind for names, kind in kinds for task in names}
+    return {task: "single" if task in single else "multi" for task in single + multi}
 
 
 def among(tasks: Collection[str], names: list[str]) -> list[str]:

@@ -112,7 +112,7 @@ def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Cou
                         f"{len(taken) - 1:,} line(s), which look like rows of their own. Export the table "
                         "with quoting, or as .xlsx."
                     )
-                is_quoted |= len(taken) > 1
+                is_quoted = is_quoted or len(taken) > 1
                 taken.clear()
                 yield [_GUARD.sub("", cell) if cell.startswith("'") else cell for cell in row]
                 number += 1

@@ -50,7 +50,8 @@ class Workbook:
         for number, cells in enumerate(_cells(self._book[title]), 1):
             values = [_shown(cell) for cell in cells]
             if formulas := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
-                results = results or enumerate(_cells(self._results()[title]), 1)
+                if results is None:
+                    results = enumerate(_cells(self._results()[title]), 1)
                 computed = next(row for at, row in results if at == number)
                 for index in formulas:
                     values[index] = _result(computed[index])

@@ -161,7 +161,8 @@ def test_a_logo_is_no_scan(tmp_path, inches, expected):
     document.save(tmp_path / "a.docx")
     twips = int(inches * 1440)
     (tmp_path / "a.rtf").write_text(rf"{{\rtf1 {{\pict\picwgoal{twips}\pichgoal{twips} 00ff}}Left lung}}")
-    assert read(tmp_path / "a.docx") == read(tmp_path / "a.rtf") == expected
+    (tmp_path / "a.html").write_text(f"<img width={twips // 15} height={twips // 15}>Left lung")
+    assert {read(path) for path in tmp_path.iterdir()} == {expected}
 
 
 @pytest.mark.parametrize(
@@ -175,6 +176,8 @@ def test_a_logo_is_no_scan(tmp_path, inches, expected):
         ("a.rtf", rb"{\rtf1 Side{\field{\*\fldinst FORMDROPDOWN{\*\formfield\ffres0{\*\ffl Left}}}}}", FORM),
         ("a.html", b'<del>Left</del><p hidden>Left</p><p style="display: none">Left</p>Right', "Right"),
         ("a.html", b"<style>.old {display:none}</style><p class=old>Left</p>Right", HIDDEN),
+        ("a.rtf", rb"{\rtf1 Right}{\*\themedata 504b}}", "Right"),
+        ("a.rtf", rb"{\rtf1 Report}{\rtf1 Addendum}", EMBEDDED),
         ("a.html", b"<s>Left</s>Right", STRUCK),
         ("a.html", b"<select><option>Left<option selected>Right</select>", FORM),
         ("a.html", b'Report<iframe src="body.html"></iframe>', EMBEDDED),

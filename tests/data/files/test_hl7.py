@@ -269,6 +269,13 @@ def test_laboratories_are_told_apart_by_clia_and_patients_by_their_numbers(tmp_p
     ]
 
 
+def test_a_social_security_number_joins_messages_but_never_two_record_numbers(tmp_path):
+    without_mrn = edited(message("S1", "a"), "~007^^^^MR", "")
+    assert reports(tmp_path, [without_mrn, message("S1", "a")])["S1"][1:3] == ("", "007")
+    found = reports(tmp_path, [without_mrn, message("S1", "a"), message("S1", "b", mrn="8")])
+    assert [each[1:3] for each in found.values()] == [(TWO_PATIENTS, mrn) for mrn in ("007", "8", "999")]
+
+
 def test_each_message_is_read_in_the_character_set_that_it_names(tmp_path):
     def encoded(accession, named, encoding):
         return "\r".join(

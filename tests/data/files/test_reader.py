@@ -70,6 +70,7 @@ FILES = {
     "wrapped.csv": delimited([[*HEADER, "Size,\ncm"], *([*row, "1"] for row in ROWS)], delimiter=";"),
     "two-exports.csv": delimited([HEADER, ROWS[0], HEADER, ROWS[1]]),
     "formulas.csv": CLEAN.replace("0040", '="0040"').replace("000123", '"=""000123"""'),
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
     "totals.csv": CLEAN + "Total,,2\nGrand total:,2,100%\nTotal rows: 2\n",
     "lines.jsonl": LINES,
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),

@@ -200,7 +200,7 @@ def test_dates(cells, date_format):
         ({"D": ["CANARY"]}, {"date": "D", "date_format": "%d/%m/%Y"}, "doesn't fit"),
         ({"D": ["2024-01-31", None]}, {"date": "D"}, "row 2, column 'D': the cell is empty"),
         ({"D": [1]}, {"date_format": "%Y"}, "without date"),
-        ({"split": ["a"]}, {"labels": "split"}, "can't be named 'split'.*'Split'"),
+        ({"split": ["a"]}, {"labels": "split"}, "can't be named 'split'.*'SPLIT'"),
         ({"A": [1]}, {"labels": ["Site", "Site_confidence"]}, "can't be named 'Site_confidence'"),
         ({"A": [1]}, {"multilabels": "Site_truth"}, "can't be named 'Site_truth'"),
         ({"A": [1]}, {"labels": "share_read"}, "can't be named 'share_read'.*'SHARE_READ'"),
