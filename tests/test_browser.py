@@ -12,11 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
+import openpyxl
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import nbhelpers as nb
+from nbhelpers.coding.entries import read_coded
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 PATIENCE = 300  # seconds: a bound for a hang, far above what a slow machine needs
@@ -79,7 +81,7 @@ def opened(notebook, folder, chromium):
     """A page that shows the notebook, with its kernel ready."""
     nbformat.write(notebook, folder / "chapter.ipynb")
     with jupyterlab(folder) as (address, token), sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page = playwright.chromium.launch(executable_path=chromium).new_context().new_page()
         page.set_viewport_size({"width": 1400, "height": 1000})
         page.set_default_timeout(PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
@@ -180,52 +182,108 @@ def test_a_notebook_that_trained_reopens_without_a_dead_bar(chromium, tmp_path):
     assert "jupyter.widget" not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
 
 
-def test_a_coder_works_through_the_queue_across_a_restart(chromium, tmp_path):
+def in_libreoffice(path, entries):
+    """Enter codes by id, turn the visible columns upside down, and have LibreOffice save the workbook."""
+    if not shutil.which("soffice"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("LibreOffice is not installed")
+    book = openpyxl.load_workbook(path)
+    columns = {header.value: cells for header, *cells in book["coded"].iter_cols()}
+    for id, cell in zip(columns["id"], columns["site_coder"], strict=True):
+        cell.value = entries.get(id.value)
+    for cells in [cells for name, cells in columns.items() if name != "record"]:
+        for cell, value in zip(cells, [cell.value for cell in reversed(cells)], strict=True):
+            cell.value = value
+    book.save(path)
+    command = ["soffice", f"-env:UserInstallation={(path.parent / '.profile').as_uri()}", "--headless"]
+    subprocess.run([*command, "--convert-to", "xlsx", "--outdir", path.parent / "saved", path], check=True)
+    (path.parent / "saved" / path.name).replace(path)
+
+
+def run_all(page):
+    assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def press(page, typed):
+    page.keyboard.type(typed)
+    page.keyboard.press("Enter")
+
+
+def test_from_libreoffice_to_two_coders_to_the_audit(chromium, tmp_path):
     study = nb.Study.create(
         tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=120), preset="smoke"
     )
-    model = nb.load_model(study.train("keywords", tasks="site").path)
-    new = study.documents.head(4)[["id", "text"]]
+    model = nb.load_model(study.train("keywords", tasks=["site", "grade"]).path)
+    new = study.documents.head(6)[["id", "text"]]
     new["text"] += " <img src=x> $2 or $3"
     path = tmp_path / "coded.xlsx"
     options = {"id": "id", "target": 0.99, "include_text": True, "titles": study.titles}
-    nb.code_file(model, new, output=path, audit_share=0.3, seed=21, **options)
-    rows = pd.read_excel(path)
-    assert rows["audit_sample"].tolist() == [False, False, True, False]
+    nb.code_file(model, new[::-1], output=path, audit_share=0.3, seed=21, **options)
+    ids, texts = list(new["id"]), list(new["text"])
+    in_libreoffice(path, {ids[5]: "C18"})
+    rows, delivered = pd.read_excel(path), path.read_bytes()
+    assert rows["id"].tolist() == ids and rows["audit_sample"][:4].tolist() == [False, False, True, False]
 
-    with opened(with_parameters("16_review", 'workbook = "coded.xlsx"'), tmp_path, chromium) as page:
-        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+    first, second = (
+        with_parameters("16_review", f'workbook, coder, show_text = "coded.xlsx", "{name}", True')
+        for name in "AB"
+    )
+    nbformat.write(second, tmp_path / "colleague.ipynb")
+    with opened(first, tmp_path, chromium) as page:
+        run_all(page)
         widget = page.locator(".jp-OutputArea-output > .widget-vbox")
-        report, candidates = widget.locator(".report"), widget.locator("button.mod-info")
-        expect(report).to_have_text(new["text"][0])
-        expect(widget).to_contain_text("4 answers left")
-        expect(candidates).to_have_count(3)
+        report, choices = widget.locator(".report"), widget.locator("button.mod-info")
+        expect(report).to_have_text(texts[0])
+        expect(widget).to_contain_text("11 answers left")
+        expect(choices).to_have_count(3)
         assert " ".join(report.locator("mark").first.inner_text().split()) in rows["site_evidence"][0]
         assert widget.locator("img, mjx-container").count() == 0
-        with page.expect_download() as download:
-            page.get_by_role("link", name="coded.xlsx").click()
-        assert Path(download.value.path()).read_bytes() == path.read_bytes()
 
-        candidates.nth(1).click()
-        expect(report).to_have_text(new["text"][1])
-        widget.get_by_role("button", name="Skip").click()
-        expect(report).to_have_text(new["text"][2])
-        expect(candidates).to_have_count(0)
+        other = page.context.new_page()
+        other.goto(f"{page.url.partition('/lab')[0]}/lab/workspaces/b/tree/colleague.ipynb")
+        other.wait_for_function(IDLE)
+        run_all(other)
+        theirs = other.locator(".jp-OutputArea-output > .widget-vbox")
+        expect(theirs.locator(".report")).to_have_text(texts[1])
+        theirs.locator("button.mod-info").nth(1).click(click_count=2, delay=100)
+        expect(theirs).to_contain_text(f"Saved site of report {ids[1]}")
+
+        # The first coder uses the keyboard alone, and passes by the report that the second has open.
+        widget.get_by_role("textbox").focus()
+        press(page, "#1")
+        expect(widget).to_contain_text(f"grade of report {ids[0]}")
+        press(page, "#1")
+        expect(report).to_have_text(texts[2])
+        expect(choices).to_have_count(0)
         assert report.locator("mark").count() == 0 and "the model had" not in widget.inner_text()
-        widget.get_by_placeholder("Search").fill("LUN")
-        expect(widget.locator("option")).to_have_count(1)
-        widget.locator("option").click()
-        expect(widget.get_by_placeholder("Pick a code")).to_have_value("C34")
-        widget.get_by_role("button", name="Enter code").click()
+        press(page, "LUN")
+        expect(choices.first).to_contain_text("#1 · C34")
+        press(page, "#1")
+        expect(widget).to_contain_text(f"Saved site of report {ids[2]}: C34")
+        press(page, rows["grade"][2])
         expect(widget).to_contain_text(f"the model had site: {rows['site'][2]}")
-        expect(report).to_have_text(new["text"][3])
-        widget.get_by_role("button", name="Back").click()
-        expect(widget).to_contain_text("Entered: C34")
+        expect(report).to_have_text(texts[3])
+        press(page, "<")
+        expect(widget).to_contain_text(f"Entered: {rows['grade'][2]} (A)")
+        assert path.read_bytes() == delivered
 
         page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
-        assert new["id"][0] not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
+        assert ids[0] not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
+        in_libreoffice(path, {ids[5]: "C18", ids[0]: rows["site_third"][0]})
+        other.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-        assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
-        expect(report).to_have_text(new["text"][1])
-        expect(widget).to_contain_text("2 answers left")
-    assert pd.read_excel(path)["site_coder"].dropna().to_dict() == {0: rows["site_runner_up"][0], 2: "C34"}
+        run_all(page)
+        expect(widget).to_contain_text(f"grade of report {ids[5]}")
+        expect(page.locator(".jp-Notebook")).to_contain_text("column site_coder: entries disagree")
+
+    entries = {row.id: [row.label("site"), row.label("grade")] for row in read_coded(path).rows}
+    assert [entries[id] for id in ids] == [
+        [None, rows["grade"][0]],
+        [rows["site_runner_up"][1], None],  # the second click answered nothing
+        ["C34", rows["grade"][2]],
+        [None, None],
+        [None, None],
+        ["C18", None],
+    ]
+    assert nb.audit(path).problems["entry"].tolist() == [
+        f"{rows['site_third'][0]} (the workbook) or {rows['site'][0]} (A)"
+    ]

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nbhelpers.coding.decide import review_reasons
+from nbhelpers.coding.audit import TRAINED, sentence
+from nbhelpers.coding.decide import WHOLE, review_reasons
 from nbhelpers.coding.review import CUT, EMPTY, REASONS, Review, drift
-from nbhelpers.coding.workbook import Sheet, save_entries
+from nbhelpers.coding.workbook import Sheet
 from nbhelpers.coding.writer import table_writer
 from nbhelpers.data.corpus import Kind
 from nbhelpers.data.datasets.titles import read_titles
@@ -40,12 +41,12 @@ class Coded:
     """What `code_file` did. It holds no text or identifier.
 
     reasons: how many documents need review, by reason.
-    fields: for each task and for whole reports, how many passed, and the accuracy where the file has labels.
+    fields: by task and for whole reports, the cut-off, how many passed, and the accuracy of all labelled.
     profile: median length and share of unknown words, on val and in this file.
     notes: what the reader skipped or assumed, with counts.
     answers, answers_saved: one a field of each document; and those of them that nobody need look at.
     by_hand: the fields without a cut-off, which are always coded by hand.
-    check: whether the file's own labels show that the answers which passed meet their targets.
+    check: as `Audit.fields`, by the file's own labels. summary: the same in sentences, if it has any.
     """
 
     path: Path
@@ -60,6 +61,7 @@ class Coded:
     answers_saved: int
     by_hand: list[str]
     check: pd.DataFrame
+    summary: list[str]
 
 
 def code_file(
@@ -85,7 +87,36 @@ def code_file(
     titles: Source | None = None,
     table: Source | None = None,
 ) -> Coded:
-    """Write a row for each report or case of a file or DataFrame. docs/your-own-data.md has the columns."""
+    """Code a file of reports, and write a row for each, with the answers that a person must check flagged.
+
+    Args:
+        model: From `load_model`.
+        source: A table or DataFrame, HL7, or a folder of documents.
+        output: The file to write: .xlsx, .csv or .parquet. docs/your-own-data.md has its columns.
+        text: The column of reports.
+        id: The column of ids. Without it, the reports are numbered from 1.
+        case: A column; rows that share a value in it are coded as one document.
+        tasks: What to code; by default all that the model can.
+        blank_as_label: Tasks whose blank label in `source` is scored, as "not applicable".
+        target: The accuracy asked of answers that pass, for all tasks or by task. One left out has 0.97.
+        report_cutoff: From notebook 14, to hold whole reports to the target too.
+        audit_share: The share of all reports that coders check in full.
+        seed: Another seed draws another audit sample.
+        sheet: The worksheet, if several have these columns.
+        encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252.
+        overwrite: Whether an existing output gives way. It is kept, as `replaced-<time>-<name>`.
+        facility: The column of hospitals. Without it, every hospital counts as new.
+        keep: Columns to carry over, such as the patient's.
+        include_text: Whether to add each report and the phrases behind its answers.
+        titles: A table of task, label and title; "icd-o-3"; or a folder that holds those tables.
+        table: A table that goes with HL7 or a folder.
+
+    Returns:
+        Counts of what was done, which hold no text or identifier: see `Coded`.
+
+    Example:
+        >>> nb.code_file(model, "new.xlsx", output="coded.xlsx", text="Report", id="Accession").reasons
+    """
     if not isinstance(model, Model):
         raise InputError("The first argument must be a model. Load one with nb.load_model(folder).")
     for name, share in (("audit_share", audit_share), ("report_cutoff", report_cutoff or 0)):
@@ -104,7 +135,7 @@ def code_file(
     for name in targets:  # a bad target is refused before anything is read
         cutoff(name, "")
     review = Review(targets, cutoff, report_cutoff, audit_share, seed)
-    path = _destination(source, output, overwrite)
+    path = _destination(source, output)
     labels = {task.name: task.labels for task in chosen}
     if is_arrival(source):  # HL7 and a folder name these themselves
         id, facility = id or "id", facility or "facility"
@@ -144,7 +175,7 @@ def code_file(
     )
     lengths, unknown_shares = array("d"), array("d")
     columns, look = book.columns(), book.look()
-    with table_writer(path, columns, look) as append:
+    with table_writer(path, columns, look, overwrite) as append:
         for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
             cleaned, found = model.read([document.text for document in chunk])
             append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, found)])
@@ -156,21 +187,24 @@ def code_file(
         usual = Profile(*(float(np.median(values or [0])) for values in (lengths, unknown_shares)))
         warnings = drift(model.profile, usual)
         look.sheets["about"] += book.about([*model.notices, *warnings])
-        save_entries(path)
 
+    check, fields = review.check(), review.fields()
+    summary = [sentence(str(task), row) for task, row in check.iterrows() if fields["labelled"].any()]
+    notes[TRAINED] = review.trained[WHOLE].total()
     coded = Coded(
         path,
         review.documents,
         review.needs_review,
         dict.fromkeys(REASONS, 0) | {reason: count for reason, count in review.reasons.items() if reason},
-        review.fields(),
+        fields,
         pd.DataFrame([asdict(model.profile), asdict(usual)], ["val", "this file"]),
         warnings,
         dict(+notes),
         review.documents * len(chosen),
         review.answers_saved,
         [task for task in targets if review.used[task] == {None}],
-        review.check(),
+        check,
+        summary,
     )
     log(
         f"{path.name}: {coded.documents:,} documents coded, {coded.needs_review:,} to review; "
@@ -183,17 +217,11 @@ def code_file(
     return coded
 
 
-def _destination(source: Source, output: str | os.PathLike[str], overwrite: bool) -> Path:
+def _destination(source: Source, output: str | os.PathLike[str]) -> Path:
     name, path = source_name(source), Path(output).expanduser()
-    if not path.is_file():
-        return path
     original = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
-    if original and original.exists() and path.samefile(original):
+    if original and original.exists() and path.is_file() and path.samefile(original):
         raise InputError(f"The output is the input file, {name}. Give the output another name.")
-    if not overwrite:
-        raise InputError(
-            f"{path.name} exists, and may hold someone's corrections. Name another output, or set overwrite."
-        )
     return path
 
 
@@ -221,9 +249,10 @@ def _rows(
     reasons = review_reasons(
         model, answers, doubts, review.targets, facilities=facilities, report_cutoff=review.report_cutoff
     )
+    trained = model.trained_on([document.text for document in chunk])
     rows = zip(chunk, answers.to_dict("records"), reasons.to_dict("records"), strict=True)
     for number, (document, answer, own_reasons) in enumerate(rows):
-        verdict = review.judge(document, answer, not cleaned[number], own_reasons)
+        verdict = review.judge(document, answer, not cleaned[number], own_reasons, trained[number])
         yield book.row(document, answer, {task: each[number] for task, each in found.items()}, verdict)
 
 

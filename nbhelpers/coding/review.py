@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.calibration import exact_interval
+from nbhelpers.coding.audit import Outcome, Tally, all_right, verdicts
 from nbhelpers.coding.decide import BY_HAND, DOUBTFUL, LOW, WHOLE, describe
 from nbhelpers.data.files.documents import Document
 from nbhelpers.inference.profile import Profile
@@ -22,28 +22,6 @@ LENGTH_RATIO = 2.0
 UNKNOWN_RATIO, UNKNOWN_EXTRA = 1.5, 0.02
 
 
-MET, BROKEN, UNSURE = "met", "falls short", "cannot be told"
-
-
-def verdict(right: int, checked: int, target: float, *, passed: int) -> dict[str, Any]:
-    """Whether a fair sample of the answers that passed shows that they meet a target, which may be NaN."""
-    low, high = exact_interval(right, checked)
-    words = MET if low >= target else BROKEN if high < target else UNSURE
-    if not checked:
-        words = "unchecked" if passed else "all by hand"
-    elif np.isnan(target):
-        words = "no target"
-    accuracy = right / checked if checked else np.nan
-    return {
-        "checked": checked,
-        "accuracy": accuracy,
-        "low": low,
-        "high": high,
-        "target": target,
-        "verdict": words,
-    }
-
-
 class Judgement(NamedTuple):
     """flagged: the tasks to check. reason: why the report needs review, or "". passed: but for the audit."""
 
@@ -52,6 +30,7 @@ class Judgement(NamedTuple):
     passed: bool
     audited: bool
     empty: bool
+    trained: bool
 
 
 @dataclass
@@ -71,9 +50,9 @@ class Review:
     documents: int = 0
     answers_saved: int = 0
     used: dict[str, set[float | None]] = field(default_factory=lambda: defaultdict(set))
-    # (task or WHOLE, passed, right or None if unlabelled) -> documents; of all, and of the audit sample
-    outcomes: Counter[tuple[str, bool, bool | None]] = field(default_factory=Counter)
-    sample: Counter[tuple[str, bool, bool | None]] = field(default_factory=Counter)
+    # By task or WHOLE, against the file's own labels; and apart, those of reports that were trained on.
+    outcomes: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
+    trained: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
 
     @property
     def report_target(self) -> float | None:
@@ -81,42 +60,45 @@ class Review:
         return min(self.targets.values()) if self.report_cutoff else None
 
     def judge(
-        self, document: Document, answer: Mapping[Any, Any], empty: bool, reasons: Mapping[Any, str]
+        self,
+        document: Document,
+        answer: Mapping[Any, Any],
+        empty: bool,
+        reasons: Mapping[Any, str],
+        trained: bool,
     ) -> Judgement:
         """From a row of `Model.predict`, and one of `review_reasons`."""
         for task in self.targets:
             self.used[task].add(self.cutoff(task, document.facility))
         flagged, reason = [task for task in self.targets if reasons[task]], reasons[WHOLE]
-        right = {
-            task: None
-            if (truth := document.labels.get(task)) is None
-            else not empty and truth == answer[task]
-            for task in self.targets
-        }
-        outcomes = [(task, task not in flagged, right[task]) for task in self.targets]
-        outcomes.append((WHOLE, not reason, None if None in right.values() else all(right.values())))
-        self.outcomes.update(outcomes)
         # Drawn from all rows: a field that passes is often in a report that another field sends to review.
         passed, audited = not reason, self._audited(document.id)
+        outcomes, rights = self.trained if trained else self.outcomes, []
+        for task, target in self.targets.items():
+            truth = document.labels.get(task)
+            rights.append(None if truth is None else not empty and truth == answer[task])
+            outcomes[task][Outcome(task not in flagged, audited, target, rights[-1])] += 1
+        outcomes[WHOLE][Outcome(passed, audited, self.report_target, all_right(rights))] += 1
         if audited:
-            self.sample.update(outcomes)
             reason = reason or AUDIT
         elif reason != LOW:
             self.answers_saved += len(self.targets) - len(flagged)
         self.documents += 1
         self.needs_review += bool(reason)
         self.reasons[reason] += 1
-        return Judgement(flagged, describe(reasons) or reason, passed, audited, empty)
+        return Judgement(flagged, describe(reasons) or reason, passed, audited, empty, trained)
 
     def check(self) -> pd.DataFrame:
         """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""
-        rows = {}
-        for name, target in {**self.targets, WHOLE: self.report_target or np.nan}.items():
-            counts = self.sample if self.outcomes[name, True, None] else self.outcomes
-            right, wrong = counts[name, True, True], counts[name, True, False]
-            passed = sum(self.outcomes[name, True, outcome] for outcome in (False, True, None))
-            rows[name] = verdict(right, right + wrong, target, passed=passed)
-        return pd.DataFrame.from_dict(rows, orient="index")
+        tally: Tally = {}
+        for name in [*self.targets, WHOLE]:
+            all_labelled = all(each.right is not None for each in self.outcomes[name] if each.passed)
+            tally[name,] = Counter()
+            for outcome, count in self.outcomes[name].items():
+                tally[name,][outcome._replace(sampled=outcome.sampled or all_labelled)] += count
+            for outcome, count in self.trained[name].items():
+                tally[name,][outcome._replace(sampled=False)] += count
+        return verdicts(tally, ["task"])
 
     def _audited(self, id: str) -> bool:
         # The prefix sets this apart from the split's hash, under which no test document would ever be drawn.
@@ -124,28 +106,21 @@ class Review:
         return int.from_bytes(digest[:8]) / 2**64 < self.audit_share
 
     def fields(self) -> pd.DataFrame:
-        """A row for each task and one for whole reports. The audit sample counts as passed."""
-        rows = {}
-        strictest = {
-            task: max((c for c in used if c is not None), default=None) for task, used in self.used.items()
+        """For each task and for whole reports: the strictest cut-off, and counts. The audit sample passed."""
+        cutoffs = {
+            task: max((each for each in used if each is not None), default=None)
+            for task, used in self.used.items()
         }
-        for name, least in {**strictest, WHOLE: self.report_cutoff}.items():
-            (wrong, right, _), (passed_wrong, passed_right, unscored) = (
-                [self.outcomes[name, passed, outcome] for outcome in (False, True, None)]
-                for passed in (False, True)
-            )
-            scored = passed_wrong + passed_right
-            labelled = wrong + right + scored
-            low, high = exact_interval(passed_right, scored)
+        rows = {}
+        for name, least in {**cutoffs, WHOLE: self.report_cutoff}.items():
+            outcomes = (self.outcomes[name] + self.trained[name]).items()
+            labelled = sum(count for each, count in outcomes if each.right is not None)
+            right = sum(count for each, count in outcomes if each.right)
             rows[name] = {
                 "cutoff": np.nan if least is None else least,
-                "passed": scored + unscored,
+                "passed": sum(count for each, count in outcomes if each.passed),
                 "labelled": labelled,
-                "accuracy": (right + passed_right) / labelled if labelled else np.nan,
-                "passed_labelled": scored,
-                "passed_accuracy": passed_right / scored if scored else np.nan,
-                "low": low,
-                "high": high,
+                "accuracy": right / labelled if labelled else np.nan,
             }
         return pd.DataFrame.from_dict(rows, orient="index")
 

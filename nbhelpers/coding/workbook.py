@@ -1,28 +1,17 @@
 """The coders' workbook: its columns, a row for each report, and the sheets behind them."""
 
 import json
-import shutil
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from openpyxl.utils import get_column_letter
 
-from nbhelpers.coding.entries import (
-    CANDIDATES,
-    CODES,
-    FIRST_ENDINGS,
-    LATER_ENDINGS,
-    RECORD,
-    TEXT,
-    listed,
-    read_coded,
-    settle,
-    text_mark,
-)
+from nbhelpers.coding.decide import LOW
+from nbhelpers.coding.entries import CANDIDATES, CODES, RECORD, TEXT, copy_mark, listed, text_mark
 from nbhelpers.coding.review import Judgement, Review
 from nbhelpers.coding.writer import Columns, Look
 from nbhelpers.data.datasets.titles import Titles
@@ -31,12 +20,16 @@ from nbhelpers.data.files.documents import Document
 from nbhelpers.errors import InputError
 from nbhelpers.inference.model import SYNTHETIC, Model
 from nbhelpers.models.task import Task
-from nbhelpers.progress import log
 
 PHRASES, CONTEXT, WEAKEST = 3, 2, 0.25  # phrases; words on each side; a word's share of the top weight
 BETWEEN_PHRASES = " | "
 LONGEST_TEXT = 30_000  # Excel's cell holds 32,767 characters, and some are escaped
 TEXT_GOES_ON = " [The rest does not fit in a cell.]"
+DETAILS = (
+    *("_title", "_confidence", "_runner_up", "_runner_up_title", "_runner_up_confidence"),
+    *("_third", "_third_title", "_third_confidence"),
+)
+QUEUED, TO_FILL = "DDEBF7", "FFE699"  # the colours of a row in the queue, and of a cell that is due
 
 
 @dataclass(repr=False)
@@ -51,18 +44,26 @@ class Sheet:
     reading: dict[str, str | None]
     keep: list[str]
     include_text: bool
-    made: str = field(default_factory=lambda: datetime.now().isoformat(" ", "seconds"))
+    made: str = field(
+        default_factory=lambda: datetime.now().isoformat(" ", "microseconds")
+    )  # names the batch
 
     def columns(self) -> Columns:
-        def of(endings: tuple[str, ...]) -> list[tuple[str, type]]:
+        def of(*endings: str) -> list[tuple[str, type]]:
             return [(task.name + end, _kind(task, end)) for task in self.tasks for end in endings]
 
-        columns = [("id", str), ("row", int), *of(FIRST_ENDINGS)]
-        columns += [("needs_review", bool), ("review_reason", str), ("model_id", str), ("audit_sample", bool)]
-        present = {"notice": self.model.synthetic, "facility": self.reading["facility"]}
-        columns += [(name, str) for name, there in present.items() if there]
-        columns += [(name, str) for name in [*self.keep, *[TEXT] * self.include_text]]
-        columns += of(tuple(end for end in LATER_ENDINGS if self.include_text or end != "_evidence"))
+        # What a coder needs for each task comes first, so that it is on the first screen.
+        columns = [("id", str), ("row", int), *of("", "_needs_review", "_coder"), ("review_reason", str)]
+        if self.include_text:
+            columns += [(TEXT, str), *of("_evidence")]
+        columns += [("needs_review", bool), ("audit_sample", bool)]
+        columns += [(name, str) for name in self.keep]
+        if self.reading["facility"]:
+            columns.append(("facility", str))
+        columns += of(*DETAILS)
+        columns.append(("model_id", str))
+        if self.model.synthetic:
+            columns.append(("notice", str))
         columns.append((RECORD, str))
         # A task may be `ID` beside `id`, as it always could; only kept columns are compared without case.
         exact, folded = Counter(name for name, _ in columns), Counter(fold(name) for name, _ in columns)
@@ -101,7 +102,8 @@ class Sheet:
         # In every row, so that it survives sorting, a change of format and the loss of the other sheets.
         record = {"id": document.id, "row": document.row, "text": text_mark(document.text), "made": self.made}
         record |= {"fields": promises, "whole": [verdict.passed, self.review.report_target]}
-        record |= {"audit": verdict.audited, "keep": self.keep}
+        record |= {"audit": verdict.audited, "trained": verdict.trained, "keep": self.keep}
+        record["copy"] = copy_mark(document.text)
         record["reading"] = {option: value for option, value in self.reading.items() if value}
         return row | {RECORD: json.dumps(record, separators=(",", ":"))}
 
@@ -119,14 +121,35 @@ class Sheet:
         return cells
 
     def look(self) -> Look:
-        untitled = [task for task, titles in self.titles.items() if not any(titles.values())]
-        hidden = [RECORD, *(f"{task}{ending}_title" for task in untitled for ending in CANDIDATES)]
+        columns = self.columns()
+        widths = {name: max(len(name) + 4, 12) for name in columns}
+        widths |= {"id": 14, "row": 6, "review_reason": 22, RECORD: 0}
+        letters = {name: f"${get_column_letter(number)}2" for number, name in enumerate(columns, 1)}
+        whole = f'{letters["audit_sample"]},{letters["review_reason"]}="{LOW}"'
+        colours = []
+        for task, titles in self.titles.items():
+            longest = 22 if self.model.specs[task].multilabel else min(max(map(len, titles)) + 2, 22)
+            widths[task] = max(len(task) + 2, longest)
+            widths[f"{task}_needs_review"] = len(task) + 7  # the heading breaks before "review"
+            widths[f"{task}_coder"] = max(len(task) + 7, longest)
+            for ending in CANDIDATES:
+                widths[f"{task}{ending}_title"] = 30 if any(titles.values()) else 0
+            due = f"OR({letters[f'{task}_needs_review']},{whole})"
+            colours.append((f"{task}_coder", f"{task}_coder", due, TO_FILL))
+        colours.append(("id", "audit_sample", letters["needs_review"], QUEUED))
+        wrapped = []
+        if self.include_text:
+            evidence = [f"{task}_evidence" for task in self.titles]
+            wrapped = [TEXT, "review_reason", *evidence]
+            widths |= {TEXT: 90} | dict.fromkeys(evidence, 40)
         codes = [(task, *each) for task, titles in self.titles.items() for each in titles.items()]
         lists, first = {}, 2
         for task, titles in self.titles.items():
             lists[f"{task}_coder"] = f"{CODES}!$B${first}:$B${first + len(titles) - 1}"
             first += len(titles)
-        return Look(hidden, lists, {"about": [], CODES: [("task", "label", "title"), *codes]})
+        return Look(
+            widths, wrapped, lists, colours, {"about": [], CODES: [("task", "label", "title"), *codes]}
+        )
 
     def about(self, warnings: list[str]) -> list[tuple[Any, ...]]:
         review = self.review
@@ -137,12 +160,18 @@ class Sheet:
             ("item", "value"),
             ("Confidential", f"This file holds {holds}."),
             ("Model", self.model.id),
-            ("Coded on", self.made),
+            ("Coded on", self.made.partition(".")[0]),
             *(("Warning", warning) for warning in warnings),
-            ("What to do", "Filter needs_review on TRUE. Enter your code under each yellow _coder heading"),
-            (None, "whose _needs_review is TRUE, and under all of them where audit_sample is TRUE."),
+            (
+                "What to do",
+                "Blue rows are the queue. Enter your code in each yellow cell of a _coder column.",
+            ),
             (None, "Enter it even if you agree with the model: a blank counts as unchecked."),
             (None, "Join several codes with a semicolon, and write [] for none. Change no other column."),
+            (
+                None,
+                "Decisions made in 16_review are not shown here, but kept in a .journal file beside this.",
+            ),
             ("Audit sample", f"{review.audit_share:.1%} of all reports, seed {review.seed}"),
             ("Cut-off for whole reports", review.report_cutoff or "none"),
         ]
@@ -174,18 +203,3 @@ def phrases(model: Model, text: str, task: str, labels: list[str]) -> str | None
                 found.append(" ".join(text[starts[first] : ends[last]].split())[:200].strip(" .,:;"))
                 left[first : last + 1] = 0
     return BETWEEN_PHRASES.join(dict.fromkeys(filter(None, found))) or None
-
-
-def save_entries(path: Path) -> None:
-    """Copy a file that is about to be replaced, unless it is plainly one that no coder has worked in."""
-    if not path.is_file():
-        return
-    settle(path)
-    with suppress(InputError):
-        coded = read_coded(path)
-        if not coded.problems and all(each is None for row in coded.rows for each in row.entries.values()):
-            return
-    # The name comes last, so that a pattern for the months' files does not count this one twice.
-    copy = path.with_name(f"replaced-{datetime.now():%Y%m%d-%H%M%S-%f}-{path.name}")
-    shutil.copy2(path, copy)
-    log(f"The earlier {path.name} may hold coders' work, and is kept as {copy.name}.")

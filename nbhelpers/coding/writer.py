@@ -6,23 +6,31 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
+from zipfile import ZipFile
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from filelock import Timeout
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Font, PatternFill
+from openpyxl.formatting.rule import FormulaRule
+from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
+from nbhelpers.coding import journal
 from nbhelpers.data.files.rows import EXCEL_CELL_LIMIT
 from nbhelpers.errors import InputError
-from nbhelpers.storage import staged
+from nbhelpers.progress import log
+from nbhelpers.storage import make_folder, staged
 
 EXCEL_ROW_LIMIT = 1_048_576
+LINES, LINE_HEIGHT = 8, 15  # of a row with wrapped text; in points
 
 Columns = dict[str, type]  # str, list (of str), int, float or bool; any value may be None
 Append = Callable[[Sequence[Sequence[Any]]], None]
@@ -34,6 +42,8 @@ _ARROW = {
     float: pa.float64(),
     bool: pa.bool_(),
 }
+_AT_TOP = Alignment(horizontal="left", vertical="top")
+_WRAPPED = Alignment(vertical="top", wrap_text=True)
 _FORMULA = re.compile(r"'*\s*[=+\-@]")  # the reader takes one apostrophe off again
 # What XML cannot hold, and text that already looks like the _x000C_ that stands for it in a workbook.
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -44,28 +54,81 @@ _SEPARATOR = re.compile(r"""[;,|\n]|^[\[{(]""")
 class Look:
     """What only a workbook can have.
 
+    widths: in characters, by column; 0 hides it.
+    wrapped: the columns of long text.
     lists: for each column that people fill in, the range of cells to pick from.
+    colours: (first column, last column, a formula for row 2, the colour where it holds); the first wins.
     sheets: the rows of further sheets. They are written last, so they may be added to until then.
     """
 
-    hidden: Collection[str] = ()
+    widths: Mapping[str, float] = field(default_factory=dict)
+    wrapped: Collection[str] = ()
     lists: Mapping[str, str] = field(default_factory=dict)
+    colours: Sequence[tuple[str, str, str, str]] = ()
     sheets: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
 
 
 @contextmanager
-def table_writer(path: Path, columns: Columns, look: Look | None = None) -> Iterator[Append]:
+def table_writer(
+    path: Path, columns: Columns, look: Look | None = None, overwrite: bool = False
+) -> Iterator[Append]:
     """Yield a function that appends rows. The file appears only if the block ends well."""
     formats: dict[str, Any] = {".csv": _csv, ".xlsx": partial(_xlsx, look or Look()), ".parquet": _parquet}
     if path.suffix.lower() not in formats or path.is_dir():
         raise InputError(f"Can't write {path.name}. Name a file that ends in .xlsx, .csv or .parquet.")
+    with delivered(path, overwrite) as draft, formats[path.suffix.lower()](draft, columns) as append:
+        yield append
+
+
+@contextmanager
+def delivered(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield where to write a file for coders. An earlier one may hold their work, so it is only renamed."""
+
+    def refuse_existing() -> None:
+        if path.exists() and not overwrite:
+            raise InputError(
+                f"{path.name} exists, and may hold someone's corrections. Name another output, or set "
+                "overwrite to have it renamed."
+            )
+
     try:
-        with staged(path) as draft, formats[path.suffix.lower()](draft, columns) as append:
-            yield append
+        make_folder(path.parent)
+        with journal.claimed(path.with_name(f".{path.name}.lock")), staged(path) as draft:
+            refuse_existing()
+            yield draft
+            if path.suffix.lower() == ".xlsx":
+                _refuse_cut_short(draft)
+            refuse_existing()
+            if path.exists():
+                _set_aside(path)
+    except Timeout:
+        raise InputError(f"Another job is writing {path.name}. Name another output.") from None
     except PermissionError:
         raise InputError(
             f"{path.name} can't be written. Close it in Excel, or choose another folder."
         ) from None
+
+
+def _set_aside(path: Path) -> None:
+    # The name comes last, so that a pattern for the months' files does not find this one.
+    earlier = path.rename(path.with_name(f"replaced-{datetime.now():%Y%m%d-%H%M%S-%f}-{path.name}"))
+    if journal.tray(path).exists():
+        journal.tray(path).rename(journal.tray(earlier))
+    log(f"The earlier {path.name} may hold coders' work, and is kept as {earlier.name}.")
+
+
+def _refuse_cut_short(path: Path) -> None:
+    """openpyxl writes each sheet to the temporary folder first, and may not notice that this is full."""
+    with ZipFile(path) as archive:
+        for name in [name for name in archive.namelist() if name.startswith("xl/worksheets/sheet")]:
+            try:
+                with archive.open(name) as sheet:
+                    expat.ParserCreate().ParseFile(sheet)
+            except expat.ExpatError:
+                raise InputError(
+                    f"{path.name} could not be written whole. Make room in the temporary folder, or set "
+                    "TMPDIR to another."
+                ) from None
 
 
 def joined(value: Any) -> Any:
@@ -105,11 +168,19 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
     sheet = book.create_sheet("coded")
     sheet.freeze_panes = "B2"
     letters = {name: get_column_letter(number) for number, name in enumerate(columns, 1)}
-    for name, kind in columns.items():
+    for name, width in look.widths.items():
         dimension = sheet.column_dimensions[letters[name]]
-        dimension.width = max(len(name) + 4, 22 if kind in (str, list) else 0)
-        dimension.hidden = name in look.hidden
+        dimension.width, dimension.hidden = width or 12, not width
+    sheet.row_dimensions[1].height = 2 * LINE_HEIGHT
+    if look.wrapped:  # left to itself, a row would grow taller than the screen
+        sheet.sheet_format.defaultRowHeight, sheet.sheet_format.customHeight = LINES * LINE_HEIGHT, True
     written = 1
+
+    def cell(name: str, value: Any) -> Any:
+        made = _cell(sheet, joined(value), name in look.lists)
+        if made.value is not None or name in look.lists:
+            made.alignment = _WRAPPED if name in look.wrapped else _AT_TOP
+        return made
 
     def append(rows: Sequence[Sequence[Any]]) -> None:
         nonlocal written
@@ -117,8 +188,7 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
         if written > EXCEL_ROW_LIMIT:
             raise InputError(f"A worksheet holds {EXCEL_ROW_LIMIT:,} rows. Write .csv or .parquet instead.")
         for row in rows:
-            pairs = zip(columns, row, strict=True)
-            sheet.append([_cell(sheet, joined(value), name in look.lists) for name, value in pairs])
+            sheet.append([cell(name, value) for name, value in zip(columns, row, strict=True)])
 
     with path.open("wb") as stream:  # opened now, so that a folder that can't be written stops the job early
         sheet.append(_header(sheet, columns, look.lists))
@@ -130,6 +200,9 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
                 choice = DataValidation(type="list", formula1=cells, allow_blank=True)
                 choice.add(f"{letters[name]}2:{letters[name]}{max(written, 2)}")
                 sheet.data_validations.append(choice)
+            for first, last, formula, colour in look.colours:
+                rule = FormulaRule(formula=[formula], fill=PatternFill(bgColor=colour), stopIfTrue=True)
+                sheet.conditional_formatting.add(f"{letters[first]}2:{letters[last]}{max(written, 2)}", rule)
             for title, (names, *rows) in look.sheets.items():
                 other = book.create_sheet(title)
                 for letter in "ABC":
@@ -144,14 +217,16 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
 def _header(sheet: Any, names: Collection[str], to_fill: Collection[str]) -> list[Any]:
     cells = [_cell(sheet, name) for name in names]
     for name, cell in zip(names, cells, strict=True):
-        cell.font = Font(bold=True)
+        cell.font, cell.alignment = Font("Calibri", 11, bold=True), _WRAPPED
         if name in to_fill:
             cell.fill = PatternFill("solid", start_color="FFE699")
     return cells
 
 
 def _cell(sheet: Any, value: Any, to_fill: bool = False) -> Any:
-    return put_text(WriteOnlyCell(sheet), value) if isinstance(value, str) or to_fill else value
+    if isinstance(value, str) or to_fill:
+        return put_text(WriteOnlyCell(sheet), value)
+    return WriteOnlyCell(sheet, value)
 
 
 def put_text(cell: Any, value: str | None) -> Any:

@@ -1,7 +1,12 @@
+import os
+import shutil
+import subprocess
+
 import openpyxl
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.coding.desk import Desk
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +68,53 @@ def type_in():
         return path
 
     return edit
+
+
+@pytest.fixture(scope="session")
+def sort_visible():
+    """A function that puts a workbook's rows in another order, and leaves the columns of `but` behind."""
+
+    def sort(path, order=reversed, but=("record",)):
+        book = openpyxl.load_workbook(path)
+        places = list(order(range(book["coded"].max_row - 1)))
+        for header, *cells in book["coded"].iter_cols():
+            if header.value not in but:
+                values = [cells[place].value for place in places]
+                for cell, value in zip(cells, values, strict=True):
+                    cell.value = value
+        book.save(path)
+        return path
+
+    return sort
+
+
+@pytest.fixture(scope="session")
+def libreoffice(tmp_path_factory):
+    """A function that opens a file in LibreOffice, and saves it in its place."""
+    if not shutil.which("soffice"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("LibreOffice is not installed")
+    folder = tmp_path_factory.mktemp("libreoffice")
+
+    def save(path):
+        command = ["soffice", f"-env:UserInstallation={(folder / 'profile').as_uri()}", "--headless"]
+        command += ["--convert-to", path.suffix[1:], "--outdir", folder, path]
+        subprocess.run(command, check=True, capture_output=True)
+        shutil.move(folder / path.name, path)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def open_desk():
+    """A function that gives a desk at its first open answer."""
+    desks = []
+
+    def start(path, reports=None, coder="A"):
+        desks.append(Desk(path, reports, None, coder))
+        desks[-1].advance()
+        return desks[-1]
+
+    yield start
+    for desk in desks:
+        desk.close()

@@ -1,12 +1,12 @@
-import os
-import shutil
-import subprocess
-
+import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
 import nbhelpers as nb
+from nbhelpers.analysis.calibration import exact_interval
+from nbhelpers.coding.audit import running_low
+from nbhelpers.coding.entries import read_coded
 
 
 def agreeing(row):
@@ -71,17 +71,18 @@ def test_an_answer_that_was_typed_over_is_judged_as_delivered(month, type_in):
     assert audit.problems["column"].tolist() == ["site"] * 40
 
 
-def test_entries_that_are_no_known_code_are_located_and_new_ones_count_as_errors(month, type_in):
+def test_entries_that_are_no_known_code_are_located_and_count_as_errors(month, type_in):
     path = month(audit_share=1)
     rows = fair(path).head(3)
     typed = dict(
         zip(rows["id"], [f"{rows['site'].iloc[0]}.9", "C99", pd.Timestamp("8140-03-01")], strict=True)
     )
     audit = nb.audit(type_in(path, lambda row: {"site_coder": typed.get(row["id"])}))
-    assert audit.problems["row"].tolist() == list(rows.index + 2)
-    assert audit.problems["entry"].tolist()[:2] == list(typed.values())[:2]
-    assert audit.fields.loc["site", ["checked", "accuracy"]].tolist() == [1, 0]
-    assert f"column site_coder: no known code. 1 in all, at row {rows.index[1] + 2}." in repr(audit)
+    problems = audit.problems.drop_duplicates("row").sort_values("row")
+    assert problems["row"].tolist() == list(rows.index + 2)
+    assert problems["entry"].tolist()[:2] == list(typed.values())[:2]
+    assert audit.fields.loc["site", ["checked", "accuracy"]].tolist() == [3, 0]
+    assert f"column site_coder: no known code. 3 in all, at row {rows.index[0] + 2}," in repr(audit)
     assert "C99" not in repr(audit)
 
 
@@ -89,9 +90,9 @@ def test_entries_that_are_no_known_code_are_located_and_new_ones_count_as_errors
 def test_misnamed_columns_are_named(month, tmp_path, suffix):
     rows = pd.read_excel(month(keep="MRN")).rename(columns={"site_coder": "Site coded"})
     path = tmp_path / f"saved.{suffix}"
-    getattr(rows.assign(grade_codr="G1", Notes="x"), f"to_{suffix.replace('xlsx', 'excel')}")(
-        path, index=False
-    )
+    getattr(
+        rows.assign(grade_codr="G1", Notes="x", Site_comment="x"), f"to_{suffix.replace('xlsx', 'excel')}"
+    )(path, index=False)
     assert nb.audit(path).problems["column"].tolist() == ["site_coder", "Site coded", "grade_codr"]
 
 
@@ -113,8 +114,7 @@ def test_months_add_up_and_one_bad_month_is_not_hidden(month, new, type_in):
     }
     assert audit.fields.loc["site", "checked"] == len(fair(good)) + len(fair(bad))
     assert audit.failed and audit.fields.loc["site", "verdict"] != "falls short"
-    with pytest.raises(nb.InputError, match="would count twice"):
-        nb.audit([good, good])
+    assert nb.audit([good, good]).fields.equals(nb.audit(good).fields)
 
 
 def test_other_files_are_refused(month, new, tmp_path):
@@ -131,17 +131,113 @@ def test_other_files_are_refused(month, new, tmp_path):
             nb.audit(source)
 
 
-def test_a_workbook_that_was_sorted_and_then_saved_by_libreoffice_gives_the_same(month, type_in, tmp_path):
-    if not shutil.which("soffice"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("LibreOffice is not installed")
+def test_a_sort_that_leaves_the_record_behind_changes_nothing(month, type_in, sort_visible, libreoffice):
     path = type_in(month(audit_share=0.6, include_text=True), agreeing)
     type_in(path, lambda row: {"site_coder": "C99"} if row["row"] % 5 == 0 else None)
-    before, rows = nb.audit(path), []
-    type_in(type_in(path, rows.append), lambda _: rows.pop())
-    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
-    command = ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", tmp_path / "saved", path]
-    subprocess.run(command, check=True, capture_output=True)
-    after = nb.audit(tmp_path / "saved" / path.name)
+    before = nb.audit(path)
+    after = nb.audit(libreoffice(sort_visible(path)))
     assert 0 < before.fields.loc["site", "accuracy"] < 1
     pd.testing.assert_frame_equal(after.fields, before.fields)
     assert sorted(43 - after.problems["row"]) == before.problems["row"].tolist()
+
+
+@pytest.mark.parametrize("left_behind", ["id", "text (patient text)"])
+def test_rows_that_a_sort_tore_apart_are_named_and_not_counted(
+    month, new, type_in, sort_visible, left_behind
+):
+    path = type_in(month(source=new[:10], audit_share=1, include_text=True), agreeing)
+    audit = nb.audit(sort_visible(path, but=[left_behind]))
+    assert audit.fields["checked"].sum() == 0 and audit.problems["row"].tolist() == list(range(2, 12))
+
+
+def test_blank_and_misplaced_entries_cannot_make_a_target_met(month, type_in):
+    path = type_in(month(audit_share=1, target=0.8, tasks="site"), lambda row: {"site_coder": row["site"]})
+    assert nb.audit(path).fields.loc["site", "verdict"] == "met"
+    for change in ({"id": "another"}, {"site_coder": None}):
+        type_in(path, lambda row, change=change: change if row["row"] % 4 == 0 else None)
+        site = nb.audit(path).fields.loc["site"]
+        assert site["low"] > 0.8 and site["verdict"] == "cannot be told"
+
+
+def test_a_hospital_that_falls_short_fails_the_audit(month, new, type_in):
+    source = new.assign(Hospital=["South"] * 7 + ["North"] * 33)
+    path = month(source=source, audit_share=1, target=0.5, facility="Hospital", tasks="site")
+    audit = nb.audit(type_in(path, lambda row: {"site_coder": "C99" if row["row"] <= 7 else row["site"]}))
+    assert audit.fields.loc["site", "verdict"] == "met" and audit.failed
+    assert "FALLS SHORT" in next(line for line in audit.summary if line.startswith("Hospital South"))
+
+
+@pytest.mark.parametrize("id", ["Accession", None])
+def test_a_report_in_two_months_counts_once_and_as_an_error_if_either_says_so(month, new, type_in, id):
+    options = {"audit_share": 1, "target": 0.5, "id": id}
+    first = type_in(month("1.xlsx", new[:20], **options), agreeing)
+    spaced = new[10:].assign(Report=new["Report"].str.replace(" ", "  ", n=1))
+    second = type_in(month("2.xlsx", spaced, **options), agreeing)
+    type_in(second, lambda row: {"site_coder": row["site_runner_up"]} if row["row"] == 1 else None)
+    audit = nb.audit(first, second)
+    site = audit.fields.loc["site"]
+    assert site["reports"] == 40 and round(site["checked"] * (1 - site["accuracy"])) == 1
+    assert audit.problems[["file", "row"]].to_numpy().tolist() == [["2.xlsx", 2]]
+    assert site["low"] == running_low(site["checked"] - 1, site["checked"])
+
+
+def test_reports_that_are_numbered_anew_each_month_all_count(month, new):
+    parts = [part.assign(Accession=range(1, 21)) for part in (new[:20], new[20:])]
+    audit = nb.audit([month(f"{number}.xlsx", part) for number, part in enumerate(parts)])
+    assert audit.fields.loc["site", "reports"] == 40
+
+
+@pytest.mark.parametrize(("target", "monthly"), [(0.9, 40), (0.97, 150)])
+def test_looking_every_month_shows_a_false_met_no_more_often_than_promised(target, monthly):
+    totals = monthly * np.arange(1, 13)
+    errors = np.random.default_rng(0).binomial(monthly, 1 - target, (20_000, 12)).cumsum(1)
+
+    def ever_met(low):
+        allowed = [
+            sum(low(total - wrong, total) >= target for wrong in range(60) if wrong < total)
+            for total in totals
+        ]
+        return (errors < allowed).any(1).mean()
+
+    assert ever_met(running_low) < 0.025 < 0.06 < ever_met(lambda *counts: exact_interval(*counts)[0])
+
+
+def test_the_running_bound_lies_under_the_exact_one_at_any_size():
+    for right, total in [(0, 5), (1, 1), (1, 50_000), (97, 100), (970_000, 10**6), (10**6, 10**6)]:
+        assert 0 <= running_low(right, total) <= exact_interval(right, total)[0]
+
+
+def test_reports_that_the_model_was_trained_on_are_not_judged(month, study, type_in):
+    source = study.documents.query("split == 'train'").head(40)
+    audit = nb.audit(type_in(month(source=source, text="text", id="id", audit_share=1), agreeing))
+    assert audit.fields["checked"].sum() == 0 and "count towards no verdict: 40." in repr(audit)
+
+
+def test_an_error_in_a_column_that_the_audit_does_not_use_is_no_matter(month, type_in):
+    path = type_in(month(audit_share=1, keep="MRN"), agreeing)
+    before = nb.audit(path).fields
+    type_in(
+        path, lambda row: dict.fromkeys(["MRN", "site_title", "site_third"], "#N/A") | {"needs_review": "=1"}
+    )
+    assert nb.audit(path).fields.equals(before)
+
+
+def test_a_csv_that_lost_its_zeros_is_read_as_it_was_meant(reports, tmp_path):
+    table = pd.concat([reports()] * 2, ignore_index=True)
+    table["site"] = table["site"].map({"breast": "0040", "colon": "250.10", "liver": "-5"}).fillna("+")
+    table = table.assign(
+        id=[f"{number:06}" for number in table.index], text=table["text"] + " " + table.index.astype(str)
+    )
+    corpus = nb.load_corpus(table[:30], text="text", id="id", labels="site", split="fold")
+    model = nb.load_model(nb.Study.create(tmp_path / "study", corpus, preset="smoke").train("keywords").path)
+    path = nb.code_file(model, table[30:], output=tmp_path / "coded.csv", id="id", audit_share=1).path
+    rows = pd.read_csv(path, dtype=str)
+    rows["site_coder"] = rows["site"]
+    rows[["id", "site", "site_coder"]] = rows[["id", "site", "site_coder"]].replace(
+        {"^0+": "", r"\.10$": ".1"}, regex=True
+    )
+    rows.loc[0, "site_coder"] = "C99"  # a CSV has no list of codes by which to call it unknown
+    rows.to_csv(path, index=False)
+    coded = read_coded(path)
+    assert not coded.problems and set(coded.codes["site"]) == {"0040", "250.10", "-5", "+"}
+    assert all(row.label("site") == row.promises["site"].answer for row in coded.rows[1:])

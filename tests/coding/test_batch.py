@@ -53,8 +53,11 @@ def test_labels_in_the_file_are_scored_whatever_their_case_and_blanks_are_not(co
     right = (rows["site"].str.lower() == table["site"])[5:]
     passed = right[~rows["site_needs_review"][5:]]
     interval = binomtest(int(passed.sum()), len(passed)).proportion_ci()
-    expected = [len(right), right.mean(), len(passed), passed.mean(), *interval]
-    assert coded.fields.loc["site", "labelled":].tolist() == pytest.approx(expected)
+    assert coded.fields.loc["site", "labelled":].tolist() == pytest.approx([len(right), right.mean()])
+    check = code(table[5:], tasks=["site", "grade"])[0].check
+    assert check.loc["site", "checked":"high"].tolist() == pytest.approx(
+        [len(passed), passed.mean(), *interval]
+    )
     both = (right & (rows["grade"] == table["grade"]))[table[["site", "grade"]].notna().all(axis=1)]
     assert coded.fields.loc[WHOLE, ["labelled", "accuracy"]].tolist() == pytest.approx(
         [len(both), both.mean()]
@@ -219,3 +222,12 @@ def test_labels_for_part_of_a_file_are_judged_on_the_audit_sample_alone(code, ta
     check = code(table.assign(site=labels), **options)[0].check.loc["site"]
     assert check[["checked", "accuracy", "verdict"]].tolist() == [(passed & sampled).sum(), 0, "falls short"]
     assert code(table, **options)[0].check.loc["site", "checked"] == passed.sum()
+
+
+def test_reports_that_the_model_was_trained_on_count_towards_no_verdict(code, study, table):
+    train = study.documents.query("split == 'train'")
+    coded, _ = code(train.assign(text=train["text"].str.upper()), tasks="site")
+    assert coded.check.loc["site", ["checked", "verdict"]].tolist() == [0, "unchecked"]
+    assert [count for note, count in coded.notes.items() if "trained on" in note] == [len(train)]
+    mixed, alone = (code(source, tasks="site")[0].check for source in (pd.concat([train, table]), table))
+    assert mixed.loc["site", "checked"] == alone.loc["site", "checked"] > 0

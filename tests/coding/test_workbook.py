@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.coding.entries import read_coded
 from nbhelpers.data.datasets.titles import read_titles
 
 TEXT = "text (patient text)"
@@ -11,10 +12,8 @@ TEXT = "text (patient text)"
 def test_a_coder_gets_three_titled_candidates_and_a_list_to_pick_from(month, model, new, study):
     path = month(keep=["MRN"], titles=study.titles)
     rows, found = pd.read_excel(path), model.predict_proba(new["Report"])["site"]
-    released = [
-        task + end for task in ("site", "grade") for end in ("", "_confidence", "_runner_up", "_needs_review")
-    ]
-    assert list(rows.columns[:13]) == ["id", "row", *released, "needs_review", "review_reason", "model_id"]
+    beside = [task + end for task in ("site", "grade") for end in ("", "_needs_review", "_coder")]
+    assert list(rows.columns[:9]) == ["id", "row", *beside, "review_reason"]
     assert rows["MRN"].tolist() == new["MRN"].tolist()
     assert rows["site_coder"].isna().all() and TEXT not in rows
     titles, names = (
@@ -68,18 +67,30 @@ def test_text_and_evidence_come_only_on_request_and_a_long_report_is_cut_openly(
     assert "patient text" in pd.read_excel(path, sheet_name="about")["value"][0]
 
 
-@pytest.mark.parametrize("column", ["site_coder", "site"])
-def test_coders_work_is_copied_before_it_is_replaced(month, type_in, tmp_path, column):
-    month()
-    path = month(overwrite=True)
-    assert list(tmp_path.iterdir()) == [path]
-    worked = type_in(path, lambda row: {column: "C99"} if row["row"] == 3 else None).read_bytes()
+def test_the_queue_is_coloured_and_long_text_wraps(month, new):
+    sheet = openpyxl.load_workbook(month(source=new[:3], include_text=True))["coded"]
+    cells = {name.value: cell for name, cell in zip(sheet[1], sheet[2], strict=True)}
+    assert all(cells[name].alignment.wrap_text for name in (TEXT, "site_evidence", "grade_evidence"))
+    rules = {str(each.sqref): each.rules[0].formula[0] for each in sheet.conditional_formatting}
+    assert rules["A2:N4"] == "$M2" and rules["E2:E4"].startswith("OR($D2,$N2,")
+    names = [sheet[f"{letter}1"].value for letter in "MDEN"]
+    assert names == ["needs_review", "site_needs_review", "site_coder", "audit_sample"]
+
+
+def test_an_earlier_output_is_kept_whatever_was_done_to_it(month, open_desk, new, tmp_path):
+    path = month(audit_share=1)
+    open_desk(path, new).take("C34")
+    book = openpyxl.load_workbook(path)
+    book.create_sheet("my notes")
+    book.save(path)
+    worked = path.read_bytes()
     month(overwrite=True)
-    [copy] = set(tmp_path.iterdir()) - {path}
-    assert copy.read_bytes() == worked != path.read_bytes()
+    [earlier] = tmp_path.glob("replaced-*")
+    assert earlier.read_bytes() == worked
+    assert [read_coded(each).rows[0].label("site") for each in (earlier, path)] == ["C34", None]
 
 
-def test_a_file_of_unknown_make_is_copied_too(month, tmp_path):
+def test_a_file_of_unknown_make_is_kept_too(month, tmp_path):
     (tmp_path / "coded.csv").write_text("id,Site\n1,corrected\n")
     month("coded.csv", overwrite=True)
     assert [copy.read_text() for copy in tmp_path.glob("replaced-*")] == ["id,Site\n1,corrected\n"]

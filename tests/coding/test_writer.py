@@ -1,5 +1,6 @@
 import csv
 import tempfile
+from zipfile import ZipFile
 
 import openpyxl
 import pandas as pd
@@ -18,7 +19,7 @@ each_format = pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
 
 
 def write(path, columns, rows):
-    with table_writer(path, columns) as append:
+    with table_writer(path, columns, overwrite=True) as append:
         for row in rows:
             append([row])
     return path
@@ -69,7 +70,7 @@ def test_a_failure_keeps_the_old_file_and_leaves_no_other(tmp_path, suffix, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     path = write(tmp_path / f"a{suffix}", {"id": str}, [["old"]])
     before = path.read_bytes()
-    with pytest.raises(KeyboardInterrupt), table_writer(path, {"id": str}) as append:
+    with pytest.raises(KeyboardInterrupt), table_writer(path, {"id": str}, overwrite=True) as append:
         append([["new"]])
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
@@ -88,3 +89,24 @@ def test_what_a_worksheet_cannot_hold_is_refused(tmp_path, monkeypatch):
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"ends in \.xlsx"):
         write(tmp_path / "a.xls", {"id": str}, [])
+
+
+def test_a_second_job_with_the_same_output_is_refused(tmp_path):
+    with table_writer(tmp_path / "a.csv", {"id": str}) as append:
+        append([["first"]])
+        with pytest.raises(InputError, match="Another job"):
+            write(tmp_path / "a.csv", {"id": str}, [["second"]])
+    assert [pd.read_csv(path)["id"].item() for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_workbook_whose_sheet_was_cut_short_is_not_delivered(tmp_path):
+    path = write(tmp_path / "a.xlsx", {"id": str}, [["old"]])
+    before, sheet = path.read_bytes(), "xl/worksheets/sheet1.xml"
+    with (
+        pytest.raises(InputError, match="temporary folder"),
+        writer.delivered(path, overwrite=True) as draft,
+        ZipFile(path) as whole,
+        ZipFile(draft, "w") as cut,
+    ):
+        cut.writestr(sheet, whole.read(sheet)[:-30])
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [before]
