@@ -53,7 +53,7 @@ def main(wanted: list[str]) -> None:
     everything = folders.numbered(Path("notebooks"))
     copies = {path: default_run(path) for path in map(folders.find, wanted or map(str, everything))}
     # The parameters of the notebook that makes the study decide what the later ones show.
-    if any(not path.name.startswith("00") for path in copies):
+    if any(not path.name.startswith(("00", "18")) for path in copies):
         default_run(next(path for path in everything if path.name.startswith("01")))
     for path, copy in copies.items():
         strip(copy)

@@ -73,6 +73,7 @@ def blocks(published: nb.Published) -> dict[str, str]:
             "Difference (95% interval)": number(
                 "{:+.3f} ({:+.3f} to {:+.3f})", *row[["difference", "low", "high"]]
             ),
+            "Seeds": int(row["seeds"]),
             "Verdict": row["verdict"],
         }
         for _, row in judged.iterrows()
@@ -83,6 +84,7 @@ def blocks(published: nb.Published) -> dict[str, str]:
         **{
             name: markdown(scores(published, name, whole(published, name)))
             for name in published.plan["dataset"]
+            if len(published.runs(name))
         },
         "alone": markdown(scores(published, "tcga", alone)),
         "best": markdown(best(published)),

@@ -20,6 +20,7 @@ from bs4 import BeautifulSoup
 
 import nbhelpers as nb
 from nbhelpers.cli import folders, jobs, main
+from nbhelpers.data.datasets import tcga
 
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
@@ -36,6 +37,7 @@ def _record_figure_text():
     Text.draw = recorded
 _record_figure_text()
 """
+WITHOUT_EXTRAS = "import sys\nsys.modules.update(onnx=None, onnxruntime=None)\n"
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -113,7 +115,7 @@ def test_notebooks_are_numbered_without_gaps():
 def test_it_opens_with_one_parameters_cell_and_the_set_up_call(path):
     cells = code_cells(path)
     assert [i for i, cell in enumerate(cells) if "parameters" in cell.metadata.get("tags", [])] == [0]
-    assert jobs.declared_in(path)["study_dir"].default == "runs/demo"
+    assert jobs.declared_in(path)["study_dir"].default in ("runs/demo", "runs/reproduce")
     assert "chapter.start(globals())" in cells[1].source
 
 
@@ -158,11 +160,13 @@ def marked_table(count=200):
 
 
 @contextmanager
-def running(folder, notebooks, parameters, **environment):
+def running(folder, notebooks, parameters, extras=True, **environment):
     """Start the command on one thread. Yields a function that waits for it and returns the study's folder."""
     startup = folder / "ipython" / "profile_default" / "startup"
     startup.mkdir(parents=True)
     (startup / "record.py").write_text(RECORD_FIGURE_TEXT.format(path=str(folder / "figures.txt")), "utf-8")
+    if not extras:
+        (startup / "plain.py").write_text(WITHOUT_EXTRAS)
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "1")
     environment = {**os.environ, **threads, "IPYTHONDIR": str(folder / "ipython"), **environment}
     given = json.dumps({"study_dir": "study", **parameters})
@@ -221,7 +225,7 @@ def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
     copies = sorted(study.glob("notebooks/*.ipynb"))
     skipped = re.findall(r"(\d\d)_\w+: skipped", (study.parent / "terminal.txt").read_text(encoding="utf-8"))
     assert skipped == ["16", "17"]  # they have no workbook; the test of three months searches them
-    assert [copy.name[:2] for copy in copies] + skipped == [path.name[:2] for path in NOTEBOOKS]
+    assert sorted([copy.name[:2] for copy in copies] + skipped) == [path.name[:2] for path in NOTEBOOKS]
     for copy in copies:
         assert_ran_cleanly(copy)
     assert (study / "model_choice.html").is_file()
@@ -246,6 +250,38 @@ def test_the_search_for_the_marker_finds_it_in_a_figure(tmp_path):
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "leaky.ipynb")
     with running(tmp_path, ["leaky.ipynb"], {}) as finish:
         assert leaks(finish()) == ["figures.txt"]
+
+
+def test_a_reader_reproduces_a_part_of_the_plan_and_sees_it_beside_ours(tmp_path, plain_encoder):
+    """On invented reports in the files of TCGA."""
+    table, data = marked_table(120), tmp_path / "data" / "tcga"
+    data.mkdir(parents=True)
+    patients = [f"TCGA-00-{number:04}" for number in range(len(table))]
+    reports = pd.DataFrame({"patient_filename": [f"{each}.r" for each in patients], "text": table["Report"]})
+    reports.to_csv(
+        data / tcga.REPORTS, index=False, compression={"method": "zip", "archive_name": "TCGA_Reports.csv"}
+    )
+    number = table["Site"].map({"lung": "1", "colon": "2", "skin": "3"})
+    clinical = {"bcr_patient_barcode": patients, "laterality": table["Side"]}
+    clinical |= {"icd_o_3_site": "C3" + number + ".1", "icd_o_3_histology": "814" + number + "/3"}
+    clinical |= {"neoplasm_histologic_grade": "G" + number, "pathologic_T": "T" + number}
+    header, *rows = (
+        pd.DataFrame(clinical | {"pathologic_N": "N" + number}).to_csv(sep="\t", index=False).splitlines()
+    )
+    for place, name in enumerate(sorted(tcga.SHA256.keys() - {tcga.REPORTS})):
+        (data / name).write_text("\n".join([header] * 3 + rows[place::32]))
+
+    parameters = {"results_dir": "mine", "preset": "smoke", "encoder": plain_encoder, "subset": "all"}
+    parameters |= {"only": ["length"], "seeds": [5]}
+    with running(tmp_path, [NOTEBOOKS[18], NOTEBOOKS[0]], parameters) as finish:
+        study = finish()
+    assert "2 of 2 runs are in mine" in (tmp_path / "terminal.txt").read_text(encoding="utf-8")
+    claim = pd.read_csv(tmp_path / "mine" / "findings" / "claims.csv").iloc[0]
+    assert (claim["first"], claim["encoder"], claim["seeds"]) == ("bert-target", "plain", 1)
+    [findings] = study.glob("notebooks/00_*")
+    assert "our verdict" in json.dumps(outputs(findings))
+    titles = re.findall(r"BERT is\s+([\w-]+)", (tmp_path / "figures.txt").read_text(encoding="utf-8"))
+    assert set(titles) == {"plain"} and leaks(study) == []
 
 
 def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):

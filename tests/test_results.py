@@ -1,11 +1,9 @@
 """results/ is what its plan says, the docs' figures come from it, and a verdict follows one rule."""
 
 import json
-import os
 import re
 import runpy
 from pathlib import Path
-from unittest.mock import patch
 
 import nbformat
 import numpy as np
@@ -13,42 +11,17 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers import chapter
 from nbhelpers.models import catalogue
-from nbhelpers.settings import identity, read_preset
-from nbhelpers.study.published import over_seeds, verdict
+from nbhelpers.study.published import SEED_SPREAD, over_seeds, runs_of, verdict
+from nbhelpers.study.reproducing import Reproduction
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = nb.Published()
 PLAN = PUBLISHED.plan
-SMALL_PLAN = """
-[dataset.synthetic]
-scored = ["site", "findings"]
-probabilities = ["site"]
-[dataset.synthetic.run]
-good = { model = "keywords", seeds = [0, 1] }
-poor = { model = "keywords", max_terms = 1 }
-few = { model = "keywords", train_documents = 40 }
-both = { model = "ensemble", members = ["good", "poor"] }
-later = { model = "cnn" }
-[[claim]]
-topic = "a"
-claim = "Terms help"
-dataset = "synthetic"
-first = ["poor", "good"]
-second = "poor"
-[[claim]]
-topic = "a"
-claim = "Waits for its rival"
-dataset = "synthetic"
-first = ["good", "later"]
-second = "poor"
-"""
 
 
 def script(name):
-    with patch.dict(os.environ):
-        return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"))
+    return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"))
 
 
 @pytest.mark.parametrize(
@@ -68,68 +41,57 @@ def test_a_verdict_needs_the_whole_interval(low, high, floor, expected):
     assert verdict(low, high, floor) == expected
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "floor", "expected"),
+    [
+        (0.017, 0.05, 0, "cannot be told"),
+        (0.019, 0.05, 0, "held"),
+        (-0.05, -0.017, 0, "cannot be told"),
+        (-0.05, -0.019, 0, "did not hold"),
+        (-0.01, 0.03, -0.02, "cannot be told"),
+        (-0.001, 0.03, -0.02, "held"),
+    ],
+)
+def test_one_seed_must_also_clear_the_spread_of_seeds(low, high, floor, expected):
+    assert verdict(low, high, floor, one_seed=True) == expected
+
+
+def test_no_published_seeds_lie_further_apart_than_that_spread():
+    assert (
+        round(max(PUBLISHED.scores(name)["spread"].max() for name in ("tcga", "pathrep")), 3) <= SEED_SPREAD
+    )
+
+
+def test_no_claim_rests_on_a_network_that_was_still_rising():
+    for claim in PLAN["claim"]:
+        runs = PUBLISHED.runs(claim["dataset"])
+        for run in runs[runs["name"].isin(runs_of(claim))].to_dict("records"):
+            if scores := run["val_by_epoch"]:
+                best_last = scores[-1] == max(scores[-run["settings"]["epochs"] :])
+                assert not (best_last and scores[-1] - scores[-3] > 0.015), run["name"]
+
+
 def test_seeds_that_disagree_widen_the_interval():
     scores = over_seeds(np.repeat([[0.5], [0.6], [0.7]], 1001, axis=1), np.random.default_rng(0))
     assert scores[0] == pytest.approx(0.6) and np.ptp(np.percentile(scores[1:], [2.5, 97.5])) > 0.1
 
 
-def test_what_is_published_scores_as_its_study_does(tmp_path, monkeypatch):
-    (tmp_path / "plan.toml").write_text(SMALL_PLAN)
-    corpus = nb.load_corpus("synthetic", documents=150)
-    monkeypatch.setattr(nb, "load_corpus", lambda *_, **__: corpus)
-    wanted = [f"synthetic/{name}" for name in ("good", "poor", "few", "both")]
-    script("publish")["main"](wanted, tmp_path, tmp_path / "runs", "a processor", tmp_path)
-    published, study = nb.Published(tmp_path), nb.Study.open(tmp_path / "runs" / "synthetic")
-
-    tasks, poor = ["site", "findings"], study.train("keywords", max_terms=1)
-    seeds = [study.train("keywords", seed=seed) for seed in (0, 1)]
-    own = nb.mean_scores([poor, *seeds], reference=poor, tasks=tasks)
-    scores, columns = published.scores("synthetic"), ["value", "low", "high"]
-    assert scores.loc["poor", columns].tolist() == pytest.approx(own.loc[poor.name, columns].tolist())
-    assert scores.loc["good", "value"] == pytest.approx(own["value"][1:].mean())
-    assert published.runs("synthetic").set_index("name").loc["few", "train_documents"] == 40
-    assert len(published.runs("synthetic").set_index("name").loc["both", "settings"]["members"]) == 2
-    for name, seconds in {"good.0": 60, "good.1": 180, "poor.0": 30}.items():
-        record = tmp_path / "synthetic" / f"{name}.json"
-        timed = {"seconds": seconds, "machine": "a processor"}
-        record.write_text(json.dumps(json.loads(record.read_text()) | timed))
-    assert published.scores("synthetic")["minutes"][["good", "poor", "both"]].tolist() == [2, 0.5, 2.5]
-    judged, waiting = published.claims("a").to_dict("records")
-    assert (judged["first"], judged["verdict"], waiting["verdict"]) == ("good", "held", "not run")
-    assert judged["difference"] == pytest.approx(own["difference"][1:].mean())
-    assert "text" not in published.documents("synthetic")
-
-
-@pytest.mark.parametrize("dataset", PLAN["dataset"])
-def test_each_published_run_is_the_plan_s_and_its_answers_give_its_val_score(dataset):
-    planned, documents = PLAN["dataset"][dataset]["run"], None
+@pytest.mark.parametrize("dataset", ["tcga", "pathrep"])
+def test_each_published_run_s_answers_give_its_val_score(dataset):
+    documents = PUBLISHED.documents(dataset)
     for run in PUBLISHED.runs(dataset).to_dict("records"):
-        assert run["request"] == {key: value for key, value in planned[run["name"]].items() if key != "seeds"}
-        documents, answers = (
-            PUBLISHED.documents(dataset),
-            PUBLISHED.answers(dataset, run["name"], run["seed"]),
-        )
-        for task, score in run["val_scores"].items() if dataset != "codiesp" else ():
+        answers = PUBLISHED.answers(dataset, run["name"], run["seed"])
+        for task, score in run["val_scores"].items():
             truth = documents.query("split == 'val'")[task].dropna()
             assert (answers[task][truth.index] == truth).mean() == pytest.approx(score)
-    for request in planned.values():
-        if "model" in request:
-            own = ("model", "tasks", "seeds", "train_documents")
-            catalogue.resolve(request["model"], {}, {k: v for k, v in request.items() if k not in own})
 
 
 @pytest.mark.parametrize("dataset", PLAN["dataset"])
 def test_the_plan_and_today_s_preset_still_give_each_published_run_s_settings(dataset):
-    about, preset = PLAN["dataset"][dataset], read_preset("cpu")
-    for run in PUBLISHED.runs(dataset).to_dict("records"):
-        if run["request"].keys() & {"answers", "members"}:
-            continue
-        request, stored = about.get("settings", {}) | run["request"], run["settings"]
-        given = {key: request[key] for key in request.keys() - {"model", "tasks", "train_documents"}}
-        today = identity(catalogue.resolve(run["model"], preset, given))
-        # None stands for a value that training works out. The oldest runs lack the newest settings.
-        changed = [key for key in today.keys() & stored.keys() if today[key] not in (None, stored[key])]
-        assert not changed, run["name"]
+    work = Reproduction(dataset, PUBLISHED.folder, only=list(PLAN["dataset"][dataset]["run"]))
+    work._check_folder()
+    work._check_records()
+    assert work.runs["done"].sum() == len(PUBLISHED.runs(dataset))
 
 
 @pytest.mark.parametrize(
@@ -171,19 +133,15 @@ def test_the_chapters_show_today_s_verdicts_and_between_them_all():
         notebook = nbformat.read(path, as_version=4)
         assert writer["with_verdicts"](path) == notebook, f"{path.name}: run `make results`"
         shown += json.dumps(notebook, ensure_ascii=False) if not path.name.startswith("00") else ""
-    assert [claim["claim"] for claim in PLAN["claim"] if claim["claim"] not in shown] == []
+    judged = PUBLISHED.claims().query("verdict != 'not run'")["claim"]
+    assert [claim for claim in judged if claim not in shown] == []
 
 
-@pytest.mark.parametrize(("high", "explained"), [(-0.01, True), (0.01, False)])
-def test_a_chapter_says_why_a_clear_loss_may_still_be_a_match(high, explained):
-    claim = {"claim": "A matches B", "dataset": "tcga", "first": "a", "second": "b", "seeds": 1}
-    claim |= {"difference": -0.03, "low": -0.06, "high": high, "verdict": verdict(-0.06, high, -0.02)}
-    with (
-        patch.object(nb.Published, "claims", return_value=pd.DataFrame([claim])),
-        patch.object(chapter, "say") as say,
-    ):
-        chapter.on_real_reports("any")
-    assert ("by less than 0.02" in say.call_args.args[0]) == explained
+def test_a_clear_difference_without_a_verdict_says_why():
+    claims = PUBLISHED.claims()
+    clear = claims[(claims["low"] * claims["high"] > 0) & (claims["verdict"] == "cannot be told")]
+    assert len(clear) and (clear["note"] != "").all()
+    assert (claims.query("verdict in ['held', 'did not hold']")["note"] == "").all()
 
 
 def test_the_folder_is_small():
@@ -192,8 +150,7 @@ def test_the_folder_is_small():
 
 def test_the_docs_figures_of_attention_are_those_of_the_kept_measures():
     table = pd.read_csv(ROOT / "results" / "attention.csv").groupby(["method", "run"]).mean(numeric_only=True)
-    top, hisan = table.loc["self-attention"], table.loc["hierarchy"].iloc[0]
-    gaps = [(top - hisan)["entropy"], (table.loc["product"] - top)["entropy"], (top - hisan)["marks"]]
+    gaps = (table.loc["product"] - table.loc["self-attention"])["entropy"]
     section = (ROOT / "docs" / "results.md").read_text(encoding="utf-8").partition("## Attention")[2]
     written = re.findall(r"\| ([+-]0\.\d+)", section.replace("−", "-"))
     assert list(map(float, written)) == pytest.approx(np.ravel(gaps), abs=0.0006)

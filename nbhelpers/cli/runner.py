@@ -6,6 +6,8 @@ import secrets
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,7 +20,7 @@ from traitlets.config import Config
 
 from nbhelpers.cli.jobs import Job
 from nbhelpers.errors import AuditFailed, InputError
-from nbhelpers.storage import claimed, sweep
+from nbhelpers.storage import claimed, make_folder, sweep
 
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
 
@@ -53,12 +55,12 @@ def run(job: Job) -> None:
     """The copy gets its final name only on success, so a failure never replaces a finished one."""
     copies, logs = job.study_dir / "notebooks", job.study_dir / "logs"
     for folder in (copies, logs):
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
     running = copies / f"{job.name}.running-{secrets.token_hex(3)}.ipynb"
     failed = copies / f"{job.name}.failed.ipynb"
     finished = copies / f"{job.name}.ipynb"
     started = time.monotonic()
-    with claimed(running), (logs / f"{job.name}.log").open("a", encoding="utf-8") as log:
+    with _closed_to_others(), claimed(running), (logs / f"{job.name}.log").open("a", encoding="utf-8") as log:
         out = _Tee(sys.stdout, log)
 
         def report(outcome: str, copy: Path) -> None:
@@ -118,6 +120,17 @@ def _execute(job: Job, copy: Path, out: _Tee, err: _Tee) -> None:
                 f"The kernel of {job.notebook.stem} was interrupted or killed, perhaps for lack of memory. "
                 "Finished runs are kept: the same command goes on from them."
             ) from None
+
+
+@contextmanager
+def _closed_to_others() -> Iterator[None]:
+    """The kernel inherits the umask, so no file that a notebook writes is open to other accounts."""
+    usual = os.umask(0o077)
+    os.umask(usual | 0o007)
+    try:
+        yield
+    finally:
+        os.umask(usual)
 
 
 def _literal(path: Path) -> str:

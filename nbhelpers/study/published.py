@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,37 @@ import pandas as pd
 
 from nbhelpers.analysis.bootstrap import MARGIN, draw, numbered, summary
 from nbhelpers.analysis.ranking import ratio
-from nbhelpers.errors import unknown
+from nbhelpers.errors import InputError, unknown
 from nbhelpers.storage import read_record
 from nbhelpers.study.overall import RESAMPLES
 from nbhelpers.training.material import labels_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE.parent / "results"
-_read = cache(pd.read_parquet)
 _CLAIM = ["topic", "claim", "dataset", "first", "second", "seeds", "difference", "low", "high", "verdict"]
+_CLAIM += ["note", "encoder"]
+CHOICES = "choices.json"  # the preset, encoder and subset that all of a dataset's results share
+SEED_SPREAD = 0.018  # the most that the seed alone has moved a published run's mean score
 
 
-def verdict(low: float, high: float, floor: float = 0.0) -> str:
-    """The claim is that a difference lies above `floor`: zero or, for a claim of matching, below zero."""
-    return "held" if low > floor else "did not hold" if high < floor else "cannot be told"
+def verdict(low: float, high: float, floor: float = 0.0, *, one_seed: bool = False) -> str:
+    """The claim is that a difference lies above `floor`: zero or, for a claim of matching, below zero.
+
+    With one seed on a side the interval leaves out the luck of training, so it must clear that too.
+    """
+    luck = SEED_SPREAD if one_seed else 0.0
+    if low - luck > floor:
+        return "held"
+    return "did not hold" if high + luck < floor else "cannot be told"
+
+
+def sides_of(claim: dict[str, Any]) -> list[list[str]]:
+    return [[side] if isinstance(side, str) else side for side in (claim["first"], claim["second"])]
+
+
+def runs_of(claim: dict[str, Any]) -> set[str]:
+    first, second = sides_of(claim)
+    return {*first, *second}
 
 
 def over_seeds(scores: np.ndarray, dice: np.random.Generator) -> np.ndarray:
@@ -38,7 +55,15 @@ def over_seeds(scores: np.ndarray, dice: np.random.Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Published:
-    """The folder results/, inside an installed package or beside it in a checkout."""
+    """A folder of results: each run's answers by document, and the plan that they follow.
+
+    Args:
+        folder: A `results_dir` of notebook 18. By default, the project's own published runs.
+
+    Example:
+        >>> nb.Published().claims("length")
+        >>> nb.Published("mine").scores("tcga")
+    """
 
     folder: str | os.PathLike[str] = _RESULTS
 
@@ -48,24 +73,34 @@ class Published:
     @property
     def plan(self) -> dict[str, Any]:
         """For each dataset its tasks and the runs that are wanted, and under "claim" the contrasts."""
-        return tomllib.loads(Path(self.folder, "plan.toml").read_text(encoding="utf-8"))
+        path = self._path("plan.toml")
+        if not path.is_file():
+            raise InputError(f"{self.folder} holds no results. Run 18_reproduce with it as results_dir.")
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8"))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+    def choices(self, dataset: str) -> dict[str, Any]:
+        """The preset, encoder, subset and number of training documents of a dataset that has results."""
+        return read_record(self._path(dataset, CHOICES))
 
     def runs(self, dataset: str) -> pd.DataFrame:
         """A row for each finished run and seed: name, seed, model, tasks, settings, seconds, machine, ..."""
         if dataset not in self.plan["dataset"]:
             raise unknown("published dataset", dataset, self.plan["dataset"])
-        records = [read_record(path) for path in sorted(Path(self.folder, dataset).glob("*.json"))]
+        records = [read_record(path) for path in sorted(self._path(dataset).glob("*.*.json"))]
         return (
             pd.DataFrame(records) if records else pd.DataFrame(columns=["name", "seed", "tasks", "request"])
         )
 
     def documents(self, dataset: str) -> pd.DataFrame:
         """The val and test documents by id: patient, split, length in pieces, and each task's truth."""
-        return _read(Path(self.folder, dataset, "documents.parquet")).set_index("id")
+        return _read(self._path(dataset, "documents.parquet")).set_index("id")
 
     def answers(self, dataset: str, name: str, seed: int = 0) -> pd.DataFrame:
         """By id, each task's answer and confidence, and any probabilities that were kept, as `task:label`."""
-        table = _read(Path(self.folder, dataset, f"{name}.{seed}.parquet"))
+        table = _read(self._path(dataset, f"{name}.{seed}.parquet"))
         return table.set_axis(self.documents(dataset).index)
 
     def scores(
@@ -84,10 +119,11 @@ class Published:
                 n, test = self._resampled(dataset, str(name), tasks, lengths)
                 val = np.mean([[each.get(task, np.nan) for task in tasks] for each in seeds["val_scores"]])
                 interval = summary(over_seeds(test, np.random.default_rng(0)))
-                about = seeds["model"].iloc[0], len(seeds), n, val
+                about = seeds["model"].iloc[0], _encoders(seeds), len(seeds), n, val
                 seconds = seeds["seconds"][seeds["machine"].isin(runs["machine"].mode()[:1])].astype(float)
-                rows[name] = *about, *interval, np.ptp(test[:, 0]), seconds.mean() / 60
-        columns = ["model", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
+                spread = np.ptp(test[:, 0]) if len(seeds) > 1 else np.nan
+                rows[name] = *about, *interval, spread, seconds.mean() / 60
+        columns = ["model", "encoder", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("run")
         for name, request in zip(runs["name"], runs["request"], strict=True):
             if "members" in request and name in rows:
@@ -95,16 +131,27 @@ class Published:
         return table.sort_values(["val", "value"], ascending=False)
 
     def claims(self, topic: str | None = None) -> pd.DataFrame:
-        """Each claim as a difference on test, first minus second, with its 95% interval and verdict."""
-        wanted = [claim for claim in self.plan["claim"] if topic in (None, claim["topic"])]
+        """Each claim as a difference on test, first minus second, with its 95% interval and verdict.
+
+        Args:
+            topic: Keep to the claims on one topic of the plan.
+
+        Returns:
+            A row a claim. `seeds` is the fewest on a side, `encoder` names those of both sides, and `note`
+            says why an interval that is clear of zero gives no verdict.
+        """
+        wanted = [claim for claim in self.plan.get("claim", []) if topic in (None, claim["topic"])]
         return pd.DataFrame([claim | self._judged(claim) for claim in wanted], columns=_CLAIM)
+
+    def _path(self, *names: str) -> Path:
+        return Path(self.folder, *names).expanduser().absolute()
 
     def _judged(self, claim: dict[str, Any]) -> dict[str, Any]:
         """A side that names several runs is its best on val, and waits until all have had their turn."""
         dataset, runs = claim["dataset"], self.runs(claim["dataset"])
         tasks = claim.get("tasks") or self.plan["dataset"][dataset]["scored"]
-        sides = [[side] if isinstance(side, str) else side for side in (claim["first"], claim["second"])]
-        if not {*sides[0], *sides[1]} <= set(runs["name"]):
+        sides = sides_of(claim)
+        if not runs_of(claim) <= set(runs["name"]):
             return {"first": " or ".join(sides[0]), "second": " or ".join(sides[1]), "verdict": "not run"}
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
@@ -113,33 +160,54 @@ class Published:
             self._resampled(dataset, name, tasks, span)[1] for name, span in zip(names, spans, strict=True)
         ]
         difference, low, high = summary(over_seeds(found[0], dice) - over_seeds(found[1], dice))
+        encoder, seeds = _encoders(runs[runs["name"].isin(names)]), min(map(len, found))
         if "lengths" in claim:
             names = [f"{name}, {a} to {b} pieces" for name, (a, b) in zip(names, spans, strict=True)]
-        outcome = verdict(low, high, -MARGIN if claim.get("matching") else 0.0)
-        return dict(
-            zip(_CLAIM[3:], [*names, min(map(len, found)), difference, low, high, outcome], strict=True)
-        )
+        floor, note = -MARGIN if claim.get("matching") else 0.0, ""
+        outcome = verdict(low, high, floor, one_seed=seeds == 1)
+        if outcome != verdict(low, high, floor):
+            note = f"A side has one seed, and a seed alone can move a score by {SEED_SPREAD}."
+        elif outcome == "cannot be told" and high < 0:
+            note = f"It is lower, but perhaps by less than {MARGIN}, which would count as a match."
+        values = [*names, seeds, difference, low, high, outcome, note, encoder]
+        return dict(zip(_CLAIM[3:], values, strict=True))
 
     def _resampled(
         self, dataset: str, name: str, tasks: Sequence[str], lengths: Sequence[float]
     ) -> tuple[int, np.ndarray]:
         """-> the number of test patients, and the scores (seeds, 1 + resamples), on the same draws."""
-        documents, folder = self.documents(dataset), Path(self.folder, dataset)
+        documents, folder = self.documents(dataset), self._path(dataset)
         kept = (documents["split"] == "test") & documents["pieces"].between(
             lengths[0], lengths[1], inclusive="left"
         )
         kept &= documents[list(tasks)].notna().any(axis=1)
         patients, found = tuple(documents["patient"][kept]), []
         for seed in self.runs(dataset).query("name == @name")["seed"]:
-            counts = np.array([_counts(folder / f"{name}.{seed}.parquet", task)[:, kept] for task in tasks])
+            path = folder / f"{name}.{seed}.parquet"
+            counts = np.array([_counts(path, path.stat().st_mtime_ns, task)[:, kept] for task in tasks])
             shared, total = (counts @ _weights(patients)).swapaxes(0, 1)
             by_task = ratio(shared, total)  # a resample may miss every patient labelled for a task
             found.append(ratio(np.nansum(by_task, axis=0), np.isfinite(by_task).sum(axis=0)))
         return len(set(patients)), np.array(found)
 
 
-@cache
-def _counts(answers: Path, task: str) -> np.ndarray:
+def _encoders(runs: pd.DataFrame) -> str:
+    """As the runs themselves record them, whatever they are called."""
+    return ", ".join(sorted({settings["encoder"] for settings in runs["settings"]} - {""}))
+
+
+def _read(path: Path) -> pd.DataFrame:
+    return _read_as_of(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(256)
+def _read_as_of(path: Path, modified: int) -> pd.DataFrame:
+    """The time is in the key, since a reader may train a run anew while a notebook is open."""
+    return pd.read_parquet(path)
+
+
+@lru_cache(2048)
+def _counts(answers: Path, modified: int, task: str) -> np.ndarray:
     """The numerator and denominator of micro-F1, (2, documents). With one label a document it is accuracy."""
     sides = (labels_of(_read(file)[task]) for file in (answers.with_name("documents.parquet"), answers))
     true, said = ([[each] if isinstance(each, str) else each for each in side] for side in sides)

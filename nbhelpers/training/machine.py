@@ -51,6 +51,18 @@ def device_name(device: torch.device) -> str:
     return torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
 
 
+def describe_machine(settings: NeuralSettings) -> str:
+    """What a run's time depends on: the device, its threads or processes, and the precision."""
+    device = choose_device(settings, training=True)
+    parts = [device_name(device)]
+    if device.type == "cpu":
+        parts.append(f"{torch.get_num_threads()} thread(s)")
+    if settings.processes > 1:
+        parts.append(f"{settings.processes} processes")
+    precision = half_precision(settings, device) or torch.float32
+    return ", ".join([*parts, str(precision).removeprefix("torch.")])
+
+
 def place() -> tuple[int, int]:
     """This process's number, and how many there are."""
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)

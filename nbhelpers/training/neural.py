@@ -12,6 +12,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.models.neural.model import NeuralModel
 from nbhelpers.models.neural.network import Network, make_reader
 from nbhelpers.models.neural.readers import PieceReader, Reader
+from nbhelpers.models.task import Task
 from nbhelpers.models.words import common_words
 from nbhelpers.settings import WordSettings
 from nbhelpers.training.batches import Examples
@@ -43,12 +44,7 @@ def fit(job: Assignment) -> Fit:
     networks: list[Network] = []
     history: list[dict[str, Any]] = []
     for number, part in enumerate(parts):
-        train, val = (
-            Examples(
-                [documents[r] for r in material.rows(s)], part, [material.truth(t.name, s) for t in part]
-            )
-            for s in ("train", "val")
-        )
+        train, val = (examples_of(job, documents, part, split) for split in ("train", "val"))
         torch.manual_seed(seed)
         network = Network(model, settings, part, start())
         if titles:
@@ -77,6 +73,11 @@ def fit(job: Assignment) -> Fit:
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
     )
+
+
+def examples_of(job: Assignment, documents: list[np.ndarray], tasks: list[Task], split: str) -> Examples:
+    truths = [job.material.truth(task.name, split) for task in tasks]
+    return Examples([documents[row] for row in job.material.rows(split)], tasks, truths)
 
 
 def prepare(job: Assignment) -> Inputs:

@@ -1,6 +1,7 @@
 """The command line, on tiny notebooks. Few tests start a kernel; the others record what would run."""
 
 import json
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -208,3 +209,15 @@ def test_a_plain_run_counts_its_notebooks_and_says_what_to_open(ran, capsys):
     assert main(["run"]) == 0
     printed = capsys.readouterr().out
     assert f"(2 of {len(ran)})" in printed and printed.splitlines()[-1].startswith("Done. Open ")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes")
+def test_nothing_that_a_job_writes_is_open_to_other_accounts():
+    write("09_writes", STUDY, "open(f'{study_dir}/table.csv', 'w').close()")
+    usual = os.umask(0o022)
+    try:
+        assert main(["run", "09"]) == 0
+    finally:
+        assert os.umask(usual) == 0o022
+    modes = {path.name: path.stat().st_mode & 0o777 for path in Path("runs").rglob("*")}
+    assert modes["table.csv"] == 0o640 and set(modes.values()) == {0o640, 0o750}

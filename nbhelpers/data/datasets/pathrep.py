@@ -6,7 +6,7 @@ import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.datasets.download import fetch
-from nbhelpers.data.datasets.tcga import hospitals, read_tcga
+from nbhelpers.data.datasets.tcga import choose_subset, hospitals, read_tcga
 from nbhelpers.errors import InputError
 
 URL = "https://raw.githubusercontent.com/rachitsaluja/PathRep-Bench/c2034c4e903e5cfdff2cf9683901a7ab9c699d07/data"
@@ -23,14 +23,16 @@ COLUMNS = {
 TASKS: dict[str, Kind] = dict.fromkeys(["cancer_type", "stage", "t_stage", "n_stage"], "single")
 
 
-def load_pathrep(*, data_dir: str | Path) -> Corpus:
+def load_pathrep(*, data_dir: str | Path, subset: str = "all") -> Corpus:
     """The published test split, and every other report to train on. A report's id is its patient's barcode.
 
     Val is left for the study to draw, since some cancers occur in the published val split alone.
+    `subset` chooses among TCGA's reports; the benchmark's own are always there.
     """
     folder = Path(data_dir).expanduser()
     test, val = (_published(folder / "pathrep-bench" / name) for name in ("test.csv", "val.csv"))
     reports, labels = read_tcga(folder)
+    reports, notes = choose_subset(reports, subset)
     others = reports.join(labels[["cancer_type", "stage"]], on="patient", how="inner")
     # A patient's first row stands, so none of the test split's is trained on.
     documents = (
@@ -42,6 +44,7 @@ def load_pathrep(*, data_dir: str | Path) -> Corpus:
         documents=documents[["id", "patient", "text", *TASKS]],
         tasks=dict(TASKS),
         split=documents["patient"].isin(test["patient"]).map({True: "test", False: "train"}),
+        notes=notes,
         facilities=hospitals(documents["patient"]),
     )
 

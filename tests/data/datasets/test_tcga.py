@@ -7,6 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pandas as pd
 import pytest
 
+import nbhelpers as nb
 from nbhelpers.data.datasets import tcga
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError
@@ -68,6 +69,32 @@ def test_labels_come_from_the_clinical_tables(published):
     assert list(corpus.notes.values()) == [1]
 
 
+def test_the_published_subset_has_its_own_split_and_counts_other_texts(published, tmp_path, monkeypatch):
+    monkeypatch.setattr(tcga, "PUBLISHED", tmp_path / "list.csv")
+    same = hashlib.sha256(b"report 3").hexdigest()[:8]
+    listed = f"id,split,text_sha256\nTCGA-00-0003.r3,test,{same}\nTCGA-00-0001.r1,val,00000000\n"
+    tcga.PUBLISHED.write_text(listed)
+    corpus = tcga.load_tcga(data_dir=published[0], subset="published")
+    assert dict(zip(corpus.documents["text"], corpus.split, strict=True)) == {
+        "report 1": "val",
+        "report 3": "test",
+    }
+    [(note, count)] = corpus.notes.items()
+    assert "text differs" in note and count == 1
+
+    tcga.PUBLISHED.write_text(f"{listed}TCGA-00-0009.r9,train,00000000\n")
+    with pytest.raises(InputError, match="lacks 1 of the 3 published reports"):
+        tcga.load_tcga(data_dir=published[0], subset="published")
+    with pytest.raises(InputError, match="Did you mean 'published'"):
+        tcga.load_tcga(data_dir=published[0], subset="publish")
+
+
+def test_the_published_list_is_that_of_the_published_runs():
+    listed = pd.read_csv(tcga.PUBLISHED, index_col="id")["split"]
+    assert listed[listed != "train"].to_dict() == nb.Published().documents("tcga")["split"].to_dict()
+    assert (listed == "train").sum() == nb.Published().choices("tcga")["train_documents"]
+
+
 def test_only_missing_files_are_downloaded(published, tmp_path):
     _, asked = published
     folder = tmp_path / "data" / "tcga"
@@ -110,10 +137,8 @@ def test_real_reports(real_data):
         pytest.skip("the TCGA files are not all there")
     for name in tcga.SHA256.keys() - {tcga.REPORTS}:
         assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == tcga.SHA256[name]
-    corpus = tcga.load_tcga(data_dir=folder)
+    corpus = tcga.load_tcga(data_dir=folder, subset="published")
     documents = corpus.documents
-    if len(documents) > 3972:
-        pytest.skip("the counts are those of the 3,972-report subset")
     assert {task: (documents[task].count(), documents[task].nunique()) for task in corpus.tasks} == {
         "cancer_type": (3972, 32),
         "site": (3972, 45),
