@@ -17,6 +17,7 @@ from nbhelpers.study.study import Study
 
 __all__ = ["show"]
 
+_PASTE = "Or paste your own text here, and click outside the box"
 _NARROW = {"description_width": "initial"}
 
 
@@ -40,7 +41,7 @@ def show(
     elif headless():
         display(HTML(_first_view(Comparison(study), runs, tasks[0])))
     else:
-        show_widget(Explorer(study, runs, tasks).box)
+        show_widget(Explorer(study, runs, tasks, may_paste=show_text).box)
 
 
 def _first_view(comparison: Comparison, runs: Sequence[Run], task: str) -> str:
@@ -85,7 +86,9 @@ class Side:
 class Explorer:
     """Any change to a control runs `update`, which fills the menus again and redraws."""
 
-    def __init__(self, study: Study, runs: Sequence[Run], tasks: Sequence[str]) -> None:
+    def __init__(
+        self, study: Study, runs: Sequence[Run], tasks: Sequence[str], may_paste: bool = True
+    ) -> None:
         self.comparison, self.runs = Comparison(study), runs
         self.task = _menu("Task", tasks)
         self.label = _menu("Explain label", width="20em")
@@ -109,7 +112,8 @@ class Explorer:
             for name in ("Previous", "Next", "Export HTML")
         )
         self.own = widgets.Textarea(
-            placeholder="Or paste your own text here, and click outside the box",
+            placeholder=_PASTE if may_paste else "To paste your own text, set show_text = True",
+            disabled=not may_paste,  # a pasted report could be saved with the notebook
             continuous_update=False,
             rows=1,
             layout={"flex": "1 0 16em"},

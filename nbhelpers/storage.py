@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from nbhelpers.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
 DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
 
@@ -25,6 +25,13 @@ def make_folder(folder: Path) -> None:
     for each in reversed([folder, *folder.parents]):
         if not each.is_dir():
             each.mkdir(PRIVATE, exist_ok=True)
+
+
+def refuse_links_out(folder: Path, within: Path | None = None) -> None:
+    """Someone else's folder must not lead to this machine's other files."""
+    for path in folder.rglob("*"):
+        if not path.resolve().is_relative_to((within or folder).resolve()):
+            raise InputError(f"{path} is a link to outside its folder. Put a copy of the file in its place.")
 
 
 @contextmanager
@@ -100,14 +107,22 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """The file that describes a folder, with its `format`. migrate.py reads an older one as today's."""
     with reading(path):
         record = read_json(path)
-        version = int(record.pop("format"))
-    if version > FORMAT:
+        record["format"] = int(record["format"])
+    if record["format"] > FORMAT:
         raise InputError(
-            f"{path} has format {version}; this release reads up to {FORMAT}. Upgrade nbhelpers."
+            f"{path} has format {record['format']}; this release reads up to {FORMAT}. Upgrade nbhelpers."
         )
     return record
+
+
+def is_newer(path: Path) -> bool:
+    """Whether a later release wrote this record. Its folder is then not damaged, and must be left alone."""
+    with suppress(InputError), reading(path):
+        return int(read_json(path)["format"]) > FORMAT
+    return False
 
 
 def digest(value: Any) -> str:

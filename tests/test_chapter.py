@@ -181,7 +181,7 @@ def test_a_notebook_says_which_study_it_uses(opening, make_study, edit_json, tmp
     assert opening()[0] == ""
     study = make_study("runs/demo")
     assert opening()[0] == f"**The study is `runs/demo`**, made on {study.made} from `your table`."
-    edit_json(study.path / "study.json", lambda record: record.pop("made"))
+    edit_json(study.path / "study.json", lambda record: record.update(made=None))
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     said, _ = opening(f"study_dir: str = {str(study.path)!r}")

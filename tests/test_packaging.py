@@ -40,7 +40,18 @@ def test_the_command_line_and_a_chapter_start_without_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-STAGES = ["data", "analysis", "models", "inference", "training", "study", "coding", "display", "cli"]
+STAGES = [
+    "data",
+    "migrate",
+    "analysis",
+    "models",
+    "inference",
+    "training",
+    "study",
+    "coding",
+    "display",
+    "cli",
+]
 FOUNDATIONS = ["errors", "progress", "storage", "settings"]
 LIBRARIES_OWN = ["_attn_implementation"]
 

@@ -26,7 +26,7 @@ def test_a_folder_that_fails_leaves_nothing(tmp_path):
 
 def test_a_record_comes_back_as_written(tmp_path):
     write_record(tmp_path / "record.json", {"size": "4 µm"})
-    assert read_record(tmp_path / "record.json") == {"size": "4 µm"}
+    assert read_record(tmp_path / "record.json") == {"format": FORMAT, "size": "4 µm"}
 
 
 @pytest.mark.parametrize("contents", [b"", b'{"format": 1', b"{}", b"[]", b"3", b'{"format": "x"}', b"\xff"])

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from nbhelpers.errors import InputError
 
 TARGETS = [percent / 100 for percent in range(50, 100)]
 RISK = 0.05  # of certifying a target that does not hold
-PROCEDURE = "learn-then-test"
 STEPS = 100  # the sets that are tested grow by a hundredth of the answers
 STARTS = (0.1, 0.4)  # shares of the answers
 
@@ -36,7 +37,7 @@ def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]
     return float(slope), float(intercept)
 
 
-def exact_interval(right: int, total: int) -> tuple[float, float]:
+def exact_interval(right: float, total: float) -> tuple[float, float]:
     """The two-sided 95% Clopper-Pearson interval of an accuracy; NaN without documents."""
     if not total:
         return np.nan, np.nan
@@ -45,41 +46,72 @@ def exact_interval(right: int, total: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def cutoff(
-    confidence: Sequence[float] | np.ndarray, correct: Sequence[bool] | np.ndarray, *, target: float
-) -> float | None:
-    """The lowest confidence from which Learn-then-Test certifies the target accuracy; None if there is none.
+def cutoff(confidence: ArrayLike, correct: ArrayLike, *, target: float, groups: Any = None) -> float | None:
+    """Find the lowest confidence from which Learn-then-Test certifies a target accuracy.
 
     Ever larger sets of the surest answers each take an exact binomial test. A set that passes hands its
-    part of RISK on to the next, and one that fails loses it, so that all the tests together risk no more.
+    part of the 5% risk on to the next, and one that fails loses it, so that together they risk no more.
+
+    Args:
+        confidence: A number for each held-out answer.
+        correct: Whether each answer is right.
+        target: The accuracy to show, such as 0.97.
+        groups: Each answer's patient. A patient's answers are taken to stand or fall together.
+
+    Returns:
+        The cut-off, or None if no set of answers shows the target.
+
+    Example:
+        >>> nb.cutoff([0.9] * 40 + [0.6] * 10, [True] * 45 + [False] * 5, target=0.9)
+        0.9
     """
     if not 0 < target < 1:
         raise InputError(f"The target accuracy is {target}. Give a share between 0 and 1, such as 0.97.")
+    return _cutoffs(confidence, correct, [target], groups)[0]
+
+
+def _cutoffs(confidence: Any, correct: Any, targets: Sequence[float], groups: Any) -> list[float | None]:
     confidence, correct = np.asarray(confidence, float), np.asarray(correct, bool)
     if confidence.shape != correct.shape or np.isnan(confidence).any():
         raise InputError("Give one confidence, not NaN, for each answer that is marked right or wrong.")
+    if groups is not None and (len(groups) != len(correct) or pd.isna(np.asarray(groups)).any()):
+        raise InputError("Give one group, such as the patient, for each answer.")
     order = np.argsort(-confidence, kind="stable")
     ranked, wrong = confidence[order], (~correct[order]).cumsum()
-    found, risk = None, 0.0
-    for size, fresh in zip(*plan(ranked, target), strict=True):
-        risk += fresh
-        if special.bdtr(wrong[size - 1], size, 1 - target) <= risk:
-            found = float(ranked[size - 1])
-        else:
-            risk = 0.0
-    return found
+    worth = effective_sizes(order if groups is None else np.asarray(groups)[order])
+    cutoffs: list[float | None] = []
+    for target in targets:
+        found, risk = None, 0.0
+        for size, fresh in zip(*plan(ranked, worth, target), strict=True):
+            risk += fresh
+            n = worth[size - 1]
+            errors = wrong[size - 1] * (n / size)
+            # The binomial's chance of so few errors, in the form that takes fractional counts.
+            if errors < n and special.betainc(n - errors, errors + 1, target) <= risk:
+                found = float(ranked[size - 1])
+            else:
+                risk = 0.0
+        cutoffs.append(found)
+    return cutoffs
 
 
-def plan(ranked: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
-    """From falling confidences alone: the sizes of the sets to test, and the risk that each brings.
+def effective_sizes(groups: np.ndarray) -> np.ndarray:
+    """What the first 1, 2, ... answers are worth in independent ones: Kish's (sum of m)^2 / (sum of m^2)."""
+    earlier = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+    return np.arange(1, len(groups) + 1) ** 2 / np.cumsum(2 * earlier + 1)
+
+
+def plan(ranked: np.ndarray, worth: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
+    """Before any answer is marked: the sizes of the sets to test, and the risk that each brings.
 
     With all the risk on the smallest set, a few miscoded reports among the surest would end the sequence.
     So two starts share it. Neither is too small to pass, and where they coincide that set has it all.
     """
     if not (count := len(ranked)):
         return np.empty(0, int), np.empty(0)
-    fewest = np.ceil(np.log(RISK / len(STARTS)) / np.log(target))
-    starts = np.ceil(np.maximum(np.multiply(STARTS, count), fewest)).clip(max=count).astype(int)
+    enough = worth >= np.log(RISK / len(STARTS)) / np.log(target)
+    fewest = enough.argmax() + 1 if enough.any() else count
+    starts = np.ceil(np.maximum(np.multiply(STARTS, count), fewest)).astype(int)
     steps = np.ceil(np.linspace(0, count, STEPS + 1)).astype(int)
     sizes = np.concatenate([starts, steps[steps > starts[0]]])
     # Answers that tie pass or wait together.
@@ -87,33 +119,38 @@ def plan(ranked: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
     return sizes, np.bincount(places[: len(starts)], minlength=len(sizes)) * RISK / len(starts)
 
 
+class Outcomes(NamedTuple):
+    """For each labelled, held-out document: the model's certainty, whether it is right, and the patient."""
+
+    certainty: np.ndarray
+    correct: np.ndarray
+    patients: np.ndarray
+
+
 @dataclass(frozen=True)
 class Calibration:
     """One task's map from certainty to confidence, and its cut-off for each of TARGETS.
 
-    procedure: empty in format 1, which kept the lowest of all thresholds that passed.
     new_cutoffs: for hospitals that training never saw, where those were measured.
     """
 
     slope: float
     intercept: float
     cutoffs: list[float | None]
-    procedure: str = ""
     new_cutoffs: list[float | None] | None = None
 
     @classmethod
-    def fit(cls, certainty: np.ndarray, correct: np.ndarray) -> Self:
-        return cls(*fit_sigmoid(_log_odds(certainty), correct), []).certified(certainty, correct)
+    def fit(cls, outcomes: Outcomes) -> Self:
+        return cls(*fit_sigmoid(_log_odds(outcomes.certainty), outcomes.correct), []).certified(outcomes)
 
-    def certified(self, certainty: np.ndarray, correct: np.ndarray) -> Self:
+    def certified(self, outcomes: Outcomes) -> Self:
         """The same confidence, with cut-offs from these answers."""
-        confidence = self(certainty)
-        cutoffs = [cutoff(confidence, correct, target=target) for target in TARGETS]
-        return replace(self, cutoffs=cutoffs, procedure=PROCEDURE)
+        cutoffs = _cutoffs(self(outcomes.certainty), outcomes.correct, TARGETS, outcomes.patients)
+        return replace(self, cutoffs=cutoffs)
 
-    def with_new_hospitals(self, certainty: np.ndarray, correct: np.ndarray) -> Self:
+    def with_new_hospitals(self, outcomes: Outcomes) -> Self:
         """Given answers for hospitals that were held out. A stranger is never trusted more than the rest."""
-        pairs = zip(self.cutoffs, self.certified(certainty, correct).cutoffs, strict=True)
+        pairs = zip(self.cutoffs, self.certified(outcomes).cutoffs, strict=True)
         return replace(self, new_cutoffs=[None if a is None or b is None else max(a, b) for a, b in pairs])
 
     def __call__(self, certainty: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@
 punctuation and accents survive. Neither is de-identification.
 
 `text_rules` is the version of the rules, so that a stored model reads as it was trained to. Version 2 also
-removes RTF, styles, scripts and spelt-out escapes.
+removes RTF, styles, scripts and spelt-out escapes. Version 3 takes a backslash for an escape only in a text
+that uses them so.
 
 Each step is a regular-expression substitution, so one list of rules gives the text and the spans.
 To stay linear in time, every scan is bounded or stops at the next place where a match could start.
@@ -24,6 +25,7 @@ from nbhelpers.data import rtf
 from nbhelpers.errors import InputError, unknown
 
 Mode = Literal["gao", "light"]
+NEWEST_RULES = 3
 
 
 class _Rule(NamedTuple):
@@ -31,7 +33,8 @@ class _Rule(NamedTuple):
     replacement: str | Callable[[re.Match[str]], str]
     matches_ascii: bool = True
     needs: str = ""  # what a text must hold, where the pattern is slow to find that it does not
-    since: int = 1  # the version of the text rules that added it
+    since: int = 1  # the first and last versions of the text rules that have it
+    until: int = NEWEST_RULES
 
 
 def _unescape(match: re.Match[str]) -> str:
@@ -44,6 +47,20 @@ def _spelt_out(match: re.Match[str]) -> str:
     if match["bytes"]:
         return bytes.fromhex(match["bytes"]).decode("latin-1")  # UTF-8 is repaired further on
     return {"\\F\\": "|", "\\S\\": "^", "\\T\\": "&", "\\R\\": "~", "\\E\\": "\\"}.get(match[0], " ")
+
+
+def _spelt_out_if_usual(match: re.Match[str]) -> str:
+    if _LETTER_ESCAPE.fullmatch(match[0]):
+        is_neu = match.string[match.end() - 1 : match.end() + 3].lower().rstrip(" .,:;()+-=") == "neu"
+        if is_neu or not _uses_escapes(match.string):
+            return match[0]
+    return _spelt_out(match)
+
+
+@lru_cache(maxsize=1)
+def _uses_escapes(text: str) -> bool:
+    r"""Inside a word, as in "tumour\node", it takes several, in a text without line breaks of its own."""
+    return bool(_PLAIN_ESCAPE.search(text)) or ("\n" not in text and len(_WORD_ESCAPE.findall(text)) > 1)
 
 
 def _without_rtf(match: re.Match[str]) -> str:
@@ -121,7 +138,12 @@ _SPELT_OUT = _Rule(
     _spelt_out,
     needs="\\",
     since=2,
+    until=2,
 )
+_SPELT_OUT_IF_USUAL = _SPELT_OUT._replace(replacement=_spelt_out_if_usual, since=3, until=NEWEST_RULES)
+_LETTER_ESCAPE = re.compile(r"\\[nrt]")
+_PLAIN_ESCAPE = re.compile(r"\\[nrt](?![a-z])|(?<![A-Za-z0-9])\\[nrt]")
+_WORD_ESCAPE = re.compile(r"\\(?!right|negative|normal|neu\b)[nrt]")
 # Also HTML's tables, whose attributes may lack a value: <td nowrap>.
 _NOT_SHOWN = _Rule(
     re.compile(
@@ -134,6 +156,7 @@ _NOT_SHOWN = _Rule(
 _LIGHT = (
     _RTF,
     _SPELT_OUT,
+    _SPELT_OUT_IF_USUAL,
     # Step 1. Escapes as Python, HL7 (with a closing backslash), JSON, Excel and HTML write them.
     _Rule(re.compile(r"\\(?:[xX]([0-9A-Fa-f]{2})(?:\\(?![xXu]\w\w))?|u([0-9A-Fa-f]{4}))"), _unescape),
     _Rule(re.compile(r"\\\.br\\"), " "),
@@ -183,7 +206,7 @@ _GAO = (
 _RULES = {"gao": _GAO, "light": _LIGHT}
 
 
-def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = 1) -> str:
+def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = NEWEST_RULES) -> str:
     """The cleaned words of `text`, joined by single spaces.
 
     Both modes repair broken and escaped characters, drop XML tags and identifier elements, and turn
@@ -198,7 +221,7 @@ def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = 1) -> str:
 
 
 def clean_with_spans(
-    text: str, *, mode: Mode = "gao", text_rules: int = 1
+    text: str, *, mode: Mode = "gao", text_rules: int = NEWEST_RULES
 ) -> tuple[str, list[tuple[int, int]]]:
     """What `clean_text` returns and, for each of its words, the (start, end) of its source in `text`.
 
@@ -242,9 +265,9 @@ def _rules_for(text: object, mode: str, version: int) -> list[_Rule]:
         )
     if mode not in _RULES:
         raise unknown("cleaning mode", mode, _RULES)
-    if version not in (1, 2):
-        raise InputError(f"text_rules is {version!r}. Give 1 or 2.")
-    return [rule for rule in _RULES[mode] if rule.since <= version]
+    if version not in (1, 2, 3):
+        raise InputError(f"text_rules is {version!r}. Give 1, 2 or 3.")
+    return [rule for rule in _RULES[mode] if rule.since <= version <= rule.until]
 
 
 def _join(text: str, mode: Mode) -> str:

@@ -1,6 +1,7 @@
-"""Texts that are equal but for spacing and case: they are one report, under whatever ids."""
+"""Know a word or a report again by its hash. Texts that are equal but for spacing and case are one report."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
@@ -9,6 +10,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from nbhelpers.data.corpus import SPLITS
+
+
+@lru_cache(maxsize=2**17)
+def word_hash(word: str) -> str:
+    """What a model keeps of a word that it need only recognise, since the word may be a patient's name."""
+    return blake2b(word.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def text_hashes(texts: Iterable[str]) -> np.ndarray:

@@ -8,6 +8,7 @@ import pandas as pd
 Kind = Literal["single", "multi"]
 
 SPLITS = ("train", "val", "test")
+SYNTHETIC_CORPUS = "synthetic reports"  # how figures and runs name them
 RESERVED = ("id", "patient", "text", "split")
 
 

@@ -1,4 +1,4 @@
-"""Split a corpus into train, val and test, keeping each patient on one side."""
+"""Split a corpus into train, val and test, keeping each patient and each text on one side."""
 
 import hashlib
 from numbers import Integral, Real
@@ -6,31 +6,40 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 
+from nbhelpers.data.copies import linked_patients, text_hashes
 from nbhelpers.data.corpus import SPLITS, Corpus
 from nbhelpers.errors import InputError
 
+CROWD, FEWEST_IN_CROWD = 0.03, 20  # a share of the patients, and a number of them
+
 
 def assign_splits(
-    corpus: Corpus, *, seed: int = 0, train_share: float = 0.70, val_share: float = 0.15
+    corpus: Corpus, *, seed: int = 0, train_share: float = 0.70, val_share: float = 0.15, by: str = "text"
 ) -> pd.Series:
     """Each document's split, "train", "val" or "test", aligned with `corpus.documents`.
 
-    The corpus's own split wins; then its dates; otherwise a hash of the seed and the patient decides,
-    so that neither row order nor added rows move anybody.
+    The corpus's own split wins; then its dates; otherwise a hash of the seed and the patient decides, so
+    that row order moves nobody. Patients who share a text go together, unless the split is `by` "patient".
     """
     _check_settings(seed, train_share, val_share)
     # Rounded so that the cut is the decimal that the user means, whatever binary addition makes of it.
     cuts = (train_share, round(train_share + val_share, 12))
-    patients = corpus.documents["patient"].to_numpy()
+    patients, hashes = corpus.documents["patient"].to_numpy(), text_hashes(corpus.documents["text"])
+    groups = linked_patients(patients, hashes) if by == "text" else patients
+    # A stock text can link so many patients that they would swamp val or test.
+    linked = pd.Series(patients).groupby(groups).transform("nunique").to_numpy()
+    crowd = linked > max(CROWD * len(set(patients)), FEWEST_IN_CROWD)
     if corpus.split is not None:
-        sides = _as_given(corpus.split, patients, seed, cuts)
+        sides = _as_given(corpus.split, patients, np.where(crowd, 0, _draws(groups, seed)), cuts)
         remedy = "Mark some rows as train and some as test (val is optional), or leave out the split column."
     elif corpus.dates is not None:
-        sides = _by_date(corpus.dates, patients, cuts)
+        sides = _by_date(corpus.dates.mask(crowd, corpus.dates.min()), groups, cuts)
         remedy = "A split by date needs patients whose latest reports fall on at least three different dates."
     else:
-        sides = np.searchsorted(cuts, _draws(patients, seed), side="right")
+        sides = np.searchsorted(cuts, np.where(crowd, 0, _draws(groups, seed)), side="right")
         remedy = "Add patients, change the shares or try another split_seed."
+    if len(set(hashes)) < len(hashes):
+        remedy += f" Equal texts share a split, and there are {len(set(hashes)):,} different ones."
     empty = [name for side, name in enumerate(SPLITS) if side not in sides]
     if empty:
         raise InputError(
@@ -58,7 +67,9 @@ def _draws(patients: np.ndarray, seed: int) -> np.ndarray:
     return np.array([int.from_bytes(digest[:8], "big") / 2**64 for digest in digests])
 
 
-def _as_given(split: pd.Series, patients: np.ndarray, seed: int, cuts: tuple[float, float]) -> np.ndarray:
+def _as_given(
+    split: pd.Series, patients: np.ndarray, draws: np.ndarray, cuts: tuple[float, float]
+) -> np.ndarray:
     """Each document's place in SPLITS. A missing val is carved out of train, in the ratio of the shares."""
     sides = pd.Index(SPLITS).get_indexer(pd.Index(split))
     if strays := int((sides < 0).sum()):
@@ -74,7 +85,7 @@ def _as_given(split: pd.Series, patients: np.ndarray, seed: int, cuts: tuple[flo
     train, val = SPLITS.index("train"), SPLITS.index("val")
     if val in sides:
         return sides
-    return np.where((sides == train) & (_draws(patients, seed) >= cuts[0] / cuts[1]), val, sides)
+    return np.where((sides == train) & (draws >= cuts[0] / cuts[1]), val, sides)
 
 
 def _by_date(dates: pd.Series, patients: np.ndarray, cuts: tuple[float, float]) -> np.ndarray:

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
+from nbhelpers import migrate
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.familiar import Familiar
+from nbhelpers.inference.doubts import Doubts
 from nbhelpers.inference.model import Model
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models import catalogue
@@ -20,14 +20,12 @@ from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.task import Task
 from nbhelpers.models.view import View
 from nbhelpers.progress import log
-from nbhelpers.storage import digest, file_digest, folder_digests, read_record, write_record
+from nbhelpers.storage import digest, file_digest, folder_digests, read_record, refuse_links_out, write_record
 
 _REMEDY = "Copy it again, or train and export the model again."
 RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
-TRAINED = "trained.safetensors"
 LOWER = ("int8", "bfloat16")
 PRECISIONS = ("auto", "float32", *LOWER)
-SYNTHETIC_CORPUS = "synthetic reports"
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -35,8 +33,7 @@ def save_model(model: Model, folder: Path) -> None:
     folder.mkdir(parents=True)
     model.view.save(folder)
     model.classifier.save(folder)
-    model.familiar.save(folder)
-    save_file({"hashes": np.ascontiguousarray(model.trained)}, folder / TRAINED)
+    save_file(model.doubter.arrays(), folder / "doubts.safetensors")
     settings = config.identity(model.view.settings)
     # Where the encoder or the vectors lay is no business of whoever is given the model.
     settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
@@ -49,6 +46,7 @@ def save_model(model: Model, folder: Path) -> None:
         "profile": asdict(model.profile),
         "facilities": model.facilities,
         "synthetic": model.synthetic,
+        "uncertified": model.uncertified,
         "files": folder_digests(folder),
     }
     record["id"] = model.id or f"{re.sub('[^A-Za-z0-9]+', '-', model.name)}-{digest(record)[:12]}"
@@ -61,18 +59,31 @@ def write_checked(path: Path, record: dict[str, Any]) -> None:
 
 def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
     record = read_record(path)
-    if record.pop("checksum", None) != digest(record):
+    checksum = record.pop("checksum", None)
+    if checksum != digest({key: value for key, value in record.items() if key != "format"}):
         raise InputError(f"{path} is damaged. {remedy}")
     return record
 
 
 def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
     """What model.json holds, if it is whole."""
+    if check_files:
+        refuse_links_out(folder)
     record = _read_checked(folder / "model.json", _REMEDY)
-    for name, checksum in record["files"].items() if check_files else ():
-        if not (folder / name).is_file() or file_digest(folder / name) != checksum:
-            raise InputError(f"{folder / name} is missing or damaged. {_REMEDY}")
-    return record
+    if check_files:
+        present = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+        for name, checksum in record["files"].items():
+            if name not in present or file_digest(folder / name) != checksum:
+                raise InputError(f"{folder / name} is missing or damaged. {_REMEDY}")
+    return migrate.model_record(record, folder)
+
+
+def certified_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
+    """The same with only valid cut-offs: the newest, if the run round it was recalibrated."""
+    run, recalibrated = folder.parent, None
+    if (run / "run.json").is_file() and (run / RECALIBRATED).exists():
+        recalibrated = _read_checked(run / RECALIBRATED, "Delete it, and recalibrate the run again.")
+    return migrate.with_valid_cutoffs(model_record(folder, check_files=check_files), recalibrated, folder)
 
 
 def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
@@ -81,15 +92,13 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     With precision "int8" or "bfloat16" an encoder predicts faster and less exactly. Where it cannot, a line
     says why, and the model predicts as usual; `Model.precision` tells which.
     """
-    folder, later = Path(path).expanduser(), {}
+    folder = Path(path).expanduser()
     if (folder / "run.json").is_file():
         if "answers" in (run := read_record(folder / "run.json")):
             raise InputError(
                 f"{run['name']} holds predictions only. It can be scored and compared, but has no model to "
                 "load, export, explain or join to an ensemble."
             )
-        if (folder / RECALIBRATED).exists():
-            later = _read_checked(folder / RECALIBRATED, "Delete it, and recalibrate the run again.")
         folder /= "model"
     if not (folder / "model.json").is_file():
         raise InputError(
@@ -102,12 +111,12 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     lower = machine.pop("precision") if precision in LOWER else None
     catalogue.check(machine)
     machine = {name: value for name, value in machine.items() if value is not None}
-    record = model_record(folder, check_files=True) | later
+    record = certified_record(folder, check_files=True)
     name, recipe = record["model"], catalogue.CATALOGUE.get(record["model"])
-    if recipe is None or recipe.family != record.get("family", recipe.family):
+    if recipe is None or recipe.family != record["family"]:
         raise InputError(
             f"The model {name!r} has a head of its author's own. First call "
-            f"nb.register_model({name!r}, body={record.get('family')!r}, head=...) with that head."
+            f"nb.register_model({name!r}, body={record['family']!r}, head=...) with that head."
         )
     family = FAMILIES[recipe.family]
     view = View.load(folder, family.settings.of(record["settings"] | machine))
@@ -126,12 +135,11 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         specs=tasks,
         calibrations=calibrations,
         profile=profile,
-        familiar=Familiar.load(folder, profile.words),
-        facilities=record.get("facilities", []),
-        synthetic=record["synthetic"] if "synthetic" in record else _in_synthetic_run(folder),
+        doubter=Doubts.from_arrays(migrate.doubt_arrays(record, folder)),
+        facilities=record["facilities"],
+        uncertified=record["uncertified"],
+        synthetic=record["synthetic"],
     )
-    if TRAINED in record["files"]:
-        model.trained = load_file(folder / TRAINED)["hashes"]
     if lower and (reason := _lower(model, lower)):
         log(f"{name} predicts as usual, not in {lower}: {reason}.")
     return model
@@ -149,9 +157,3 @@ def _lower(model: Model, precision: str) -> str:
     if not reason:
         model.precision = precision
     return reason
-
-
-def _in_synthetic_run(folder: Path) -> bool:
-    """A model of format 1 does not say, but the run around it, or around its ensemble, does."""
-    records = (parent / "run.json" for parent in folder.resolve().parents[:2])
-    return any(read_record(path).get("corpus") == SYNTHETIC_CORPUS for path in records if path.is_file())

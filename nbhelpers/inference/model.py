@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.calibration import TARGETS, Calibration
-from nbhelpers.data.copies import text_hashes
+from nbhelpers.data.copies import text_hashes, word_hash
 from nbhelpers.data.files.documents import MAX_CHARACTERS
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.inference.doubts import Doubts
 from nbhelpers.inference.explanation import Explanation, explanation
-from nbhelpers.inference.familiar import Familiar
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
 from nbhelpers.models.tokens import LAYERED
-from nbhelpers.models.view import View, word_hash
+from nbhelpers.models.view import View
 
 Texts = Iterable[str] | str
 
 SYNTHETIC = "This model was trained on synthetic reports. Its codes are not fit for real patients."
-OLDER = (
-    "This model's cut-offs were stored by an older procedure, which certifies a target too readily. "
-    "Run 14_model_choice on its study to recalibrate it, and export it to a new folder."
+UNCERTIFIED = (
+    "This model passes no answer, since the way that its cut-offs were set certified a target too readily. "
+    "For valid ones, run 14_model_choice on its study or call run.recalibrate(), and export to a new folder."
 )
 ROUNDED = (
     "This model predicts in {}, and its cut-offs were set without that rounding. A few close answers can "
@@ -56,18 +56,21 @@ class Model:
     specs: dict[str, Task]
     calibrations: dict[str, Calibration]
     profile: Profile
-    familiar: Familiar = field(default_factory=lambda: Familiar(shortest=0))
+    doubter: Doubts = field(default_factory=Doubts)
     facilities: list[str] = field(default_factory=list)  # the known ones, as `facility_key` gives them
-    trained: np.ndarray = field(default_factory=lambda: text_hashes([]))
+    uncertified: bool = False  # its stored cut-offs were not valid, and are withheld
     synthetic: bool = False
     precision: str | None = None  # "int8" or "bfloat16", if it was asked for and is in use
 
     @property
     def notices(self) -> list[str]:
         """What anyone who relies on its codes must be told."""
-        older = not all(each.procedure for each in self.calibrations.values())
-        rounded = [ROUNDED.format(self.precision)] if self.precision else []
-        return [SYNTHETIC] * self.synthetic + [OLDER] * older + rounded
+        notices = [SYNTHETIC] if self.synthetic else []
+        if self.uncertified:
+            notices.append(UNCERTIFIED)
+        if self.precision:
+            notices.append(ROUNDED.format(self.precision))
+        return notices
 
     @property
     def tasks(self) -> dict[str, str]:
@@ -181,12 +184,22 @@ class Model:
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        reasons = self.familiar.doubts(cleaned, self.view, answers, coded)
-        return pd.DataFrame({name: reasons for name in self.specs if name in chosen}, dtype=object)
+        reasons = self.doubter.reasons(cleaned, self.view, answers, coded, self._confidences)
+        return pd.DataFrame({list(self.specs)[number]: reasons[number] for number in coded}, dtype=object)
+
+    def _confidences(self, texts: list[str]) -> dict[int, np.ndarray]:
+        """For each single-label task by number: the lower of each label's probability and its calibration."""
+        single = {
+            number: name for number, (name, task) in enumerate(self.specs.items()) if not task.multilabel
+        }
+        found = self.read(texts)[1] if single else {}
+        return {
+            n: np.minimum(found[name], self.calibrations[name](found[name])) for n, name in single.items()
+        }
 
     def trained_on(self, texts: Iterable[str]) -> list[bool]:
         """Whether each raw text, spacing and case aside, was in the study's train or val split."""
-        return np.isin(text_hashes(texts), self.trained).tolist()
+        return np.isin(text_hashes(texts), self.doubter.trained).tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """-> the cleaned texts, and each task's probabilities."""

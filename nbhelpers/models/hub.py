@@ -1,5 +1,6 @@
 """From an encoder's name to a folder of its files."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.settings import ENCODERS, HUB_ID, short_name
-from nbhelpers.storage import digest, file_digest, read_json
+from nbhelpers.storage import digest, file_digest, read_json, refuse_links_out
 
 # Hub repositories also hold TensorFlow, Flax and ONNX copies, which are gigabytes that we never read.
 _SMALL_FILES = [
@@ -20,6 +21,9 @@ _SMALL_FILES = [
     "merges.txt",
 ]
 _WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*"]
+_NOT_ARCHITECTURE = re.compile(
+    r"^model_type$|auto_map|_implementation|_config$|_path$|^transformers_weights$"
+)
 
 
 def locate(encoder: str) -> Path:
@@ -32,6 +36,9 @@ def locate(encoder: str) -> Path:
         if beside or not HUB_ID.fullmatch(name):
             raise InputError(f"Encoder {encoder!r} is not a folder. Check the path and the working folder.")
         folder = _fetch(name)
+    # The hub's cache keeps a repository's files in blobs/, and links to them from snapshots/<commit>/.
+    in_cache = folder.resolve().parent.name == "snapshots"
+    refuse_links_out(folder, folder.resolve().parents[1] if in_cache else folder)
     if not (folder / "config.json").is_file():
         raise InputError(f"Encoder {encoder!r} has no config.json. Copy the whole folder again.")
     if not _has_weights(folder):
@@ -79,17 +86,19 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def transformers_config(folder: Path) -> Any:
+def transformers_config(config: Mapping[str, Any], source: object) -> Any:
+    """A stored configuration as transformers' own, less whatever would fetch code or open another file."""
     from transformers import CONFIG_MAPPING
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-    config = read_config(folder)
-    if (kind := str(config.pop("model_type"))) not in CONFIG_MAPPING:
+    if (kind := str(config.get("model_type"))) not in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         raise InputError(
-            f"{folder / 'config.json'} names the model type {kind!r}, which transformers does not know. "
-            "Upgrade transformers, or copy the folder again."
+            f"{source} names the model type {kind!r}, which is no BERT-like encoder that transformers knows. "
+            "A folder's own code is never run. Upgrade transformers, or copy the folder again."
         )
-    with reading(str(folder), {}):
-        return CONFIG_MAPPING[kind](**config)
+    plain = {key: value for key, value in config.items() if not _NOT_ARCHITECTURE.search(key)}
+    with reading(str(source), {}):
+        return CONFIG_MAPPING[kind](**plain)
 
 
 @contextmanager

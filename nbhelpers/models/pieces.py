@@ -1,8 +1,10 @@
 """An encoder's tokenizer, with its special tokens, casing and window size made explicit."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,7 @@ _READERS: dict[str, Any] = {
     **dict.fromkeys(["tokenizer_config.json", "*_tokens*.json", "vocab.json"], read_json),
     **dict.fromkeys(["vocab.txt", "merges.txt"], lambda file: file.read_text(encoding="utf-8")),
 }
+_NAMES_FILES = re.compile(r"_files?$|_path$|^(auto_map|vocab|merges|init_inputs|sp_model_kwargs)$")
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
 _CHUNK = 256  # an Encoding is a hundred times the size of its ids, so few are alive at once
 
@@ -90,8 +93,10 @@ class Pieces:
     @classmethod
     def load(cls, folder: Path) -> Self:
         stored = read_json(folder / "pieces.json")
-        stored.pop("padding", None)  # format 1
-        return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), **stored)
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        return cls(
+            tokenizer, *(stored[key] for key in ("opening", "closing", "unknown", "limit", "lowercase"))
+        )
 
     def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(texts), _CHUNK):
@@ -110,9 +115,14 @@ def load_tokenizer(encoder: str) -> Any:
     from transformers import AutoTokenizer
 
     folder = hub.locate(encoder)
-    config = hub.transformers_config(folder)
-    with hub.reading(encoder, _READERS):
-        loaded = AutoTokenizer.from_pretrained(folder, config=config)
+    config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
+    with hub.reading(encoder, _READERS), TemporaryDirectory() as scratch:
+        # From a copy, whose options name no file and no code: transformers would open or run them.
+        hub.copy_without_weights(encoder, copy := Path(scratch, "tokenizer"))
+        for file in (copy / "tokenizer_config.json", copy / "special_tokens_map.json"):
+            if file.exists():
+                write_json(file, {k: v for k, v in read_json(file).items() if not _NAMES_FILES.search(k)})
+        loaded = AutoTokenizer.from_pretrained(copy, config=config, trust_remote_code=False)
     # Some encoders are published with thousands of rows to spare. But without its vocabulary file a
     # tokenizer still loads, and turns every word into [UNK]; and a copy that broke off ends within a line.
     spare, listed = config.vocab_size - len(loaded), folder / "vocab.txt"

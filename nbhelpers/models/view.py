@@ -3,23 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from hashlib import blake2b
 from pathlib import Path
 from typing import Self
 
+from nbhelpers import migrate
 from nbhelpers.data.cleaning import clean_text, clean_with_spans
+from nbhelpers.data.copies import word_hash
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.words import blank_rare
 from nbhelpers.settings import Settings
-from nbhelpers.storage import read_json, write_json
+from nbhelpers.storage import write_json
 
 COMMON_DOCUMENTS = 5
-
-
-@lru_cache(maxsize=2**17)
-def word_hash(word: str) -> str:
-    """What a model keeps of a word that it need only recognise, since the word may be a patient's name."""
-    return blake2b(word.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,6 +84,4 @@ class View:
     @classmethod
     def load(cls, folder: Path, settings: Settings) -> Self:
         pieces = Pieces.load(folder) if settings.uses_encoder else None
-        if (in_clear := folder / "common_words.json").exists():  # format 1
-            return cls(settings, pieces, frozenset(map(word_hash, read_json(in_clear))))
-        return cls(settings, pieces, frozenset(read_json(folder / "common_hashes.json")))
+        return cls(settings, pieces, frozenset(migrate.common_words(folder)))

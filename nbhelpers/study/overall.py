@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import ROUNDING, numbered, resample, summary
+from nbhelpers.analysis.bootstrap import RESAMPLES, numbered, resample
+from nbhelpers.analysis.intervals import difference_interval, score_interval
 from nbhelpers.analysis.metrics import Scores, metric_names, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
@@ -13,17 +14,25 @@ from nbhelpers.data.files.table import Names, as_names
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.study.run import Run
 
-RESAMPLES = 1000
 _COLUMNS = ["n", "value", "low", "high", "difference", "difference_low", "difference_high"]
 
 
 def mean_scores(
     runs: Iterable[Run], split: str = "test", *, reference: Run, tasks: Names = None
 ) -> pd.DataFrame:
-    """The mean over tasks of accuracy or micro-F1, and its paired difference from the reference's.
+    """Average each run's accuracy or micro-F1 over tasks, and subtract a reference run's.
 
-    A row a run, by name: n (patients), value, low, high, difference, difference_low, difference_high.
-    `tasks` defaults to the reference's. A task with no label in the sample is left out of the mean.
+    Args:
+        runs: Runs of one study.
+        split: "test" or "val".
+        reference: The run to subtract, on the same resamples.
+        tasks: By default the reference's. One with no label in the sample is left out of the mean.
+
+    Returns:
+        A row a run, by name: n (patients), value, low, high, difference, difference_low, difference_high.
+
+    Example:
+        >>> nb.mean_scores(study.runs, reference=study.train("keywords"))
     """
     runs, names = list(runs), as_names(tasks) or reference.tasks
     for run in [reference, *runs]:
@@ -37,9 +46,8 @@ def mean_scores(
     rows = {}
     for run in runs:
         patients, scores = found[run]
-        gap = scores - found[reference][1]
-        gap[np.abs(gap) < ROUNDING] = 0
-        rows[run.name] = (patients, *summary(scores), *summary(gap))
+        gap = (0, 0, 0) if run == reference else difference_interval(scores - found[reference][1], patients)
+        rows[run.name] = (patients, *score_interval(scores, patients), *gap)
     return pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("run")
 
 

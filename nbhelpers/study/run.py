@@ -1,7 +1,8 @@
 """A run folder: one trained model, its learning curves and its saved predictions."""
 
 import os
-from dataclasses import asdict
+import re
+from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,18 @@ import pandas as pd
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+from nbhelpers import migrate
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.folder import RECALIBRATED, load_model, model_record, save_model, write_checked
+from nbhelpers.inference.folder import (
+    RECALIBRATED,
+    certified_record,
+    load_model,
+    model_record,
+    save_model,
+    write_checked,
+)
 from nbhelpers.models.catalogue import CATALOGUE
 from nbhelpers.models.task import Task
 from nbhelpers.progress import log
@@ -34,6 +43,7 @@ class Run:
         record = read_record(path / "run.json")
         self.path = path
         with reading(path / "run.json"):
+            record = migrate.run_record(record)
             self.request = request = Request.restore(record["request"])
             self.name: str = record["name"]
             self.corpus: str = record["corpus"]
@@ -41,8 +51,10 @@ class Run:
             self.seconds: float = record["seconds"]
             self.parameters: int = record["parameters"]
             self.val_scores = {task: np.nan if s is None else s for task, s in record["val_scores"].items()}
-        self.splits: list[str] = record.get("splits", list(SCORED))
-        self._answers, self._unchecked = record.get("answers"), record.get("files", {})
+            self.splits: list[str] = record["splits"]
+            self._unchecked: dict[str, str] = record["files"]
+        self._answers = migrate.answers_record(record["answers"]) if "answers" in record else None
+        self._copies_counted = record.get("copies_counted", False)
         self.model, self.tasks, self.seed = request.model, request.tasks, request.seed
         self.encoder: str = self.settings["encoder"]
         if Path(self.encoder).is_absolute():
@@ -56,6 +68,11 @@ class Run:
 
     def __hash__(self) -> int:
         return hash(self.path)
+
+    @property
+    def method(self) -> str:
+        """Its name without the seed: what runs that differ only in their seed have in common."""
+        return re.sub(r" \(seed=\d+\)|, seed=\d+|seed=\d+, ", "", self.name)
 
     @property
     def scratch(self) -> bool:
@@ -102,7 +119,7 @@ class Run:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model, without any document's predictions, to a folder of its own."""
-        # Loaded and saved, not copied: that refuses a damaged one, and drops the words that format 1 kept.
+        # Loaded and saved, not copied: that refuses a damaged one, and writes today's format.
         model, target = load_model(self.path), Path(path).expanduser().absolute()
         if target.is_file() or (target.is_dir() and any(target.iterdir())):
             if not self._exported_to(target):
@@ -110,7 +127,9 @@ class Run:
                     f"{path} already holds something else. Export to a new folder, or delete that one."
                 )
             if load_model(target).calibrations != model.calibrations:
-                log(f"{target.name} holds this model with its earlier cut-offs. Export to a new folder.")
+                raise InputError(
+                    f"{path} holds this model with its earlier cut-offs. Export to a new folder."
+                )
         else:
             with staged(target) as draft:
                 save_model(model, draft)
@@ -119,17 +138,27 @@ class Run:
         return Path(path).expanduser()
 
     def recalibrate(self) -> bool:
-        """Give a run of format 1 valid cut-offs, from its saved val predictions. False if it had them.
+        """Give valid cut-offs, from its saved val predictions, to a model whose own are withheld.
 
-        Its answers, confidences and id stay as they were, and so does any earlier export.
+        `Model.notices` says when they are. Its answers, confidences and id stay as they were.
+
+        Returns:
+            False if its cut-offs were valid already.
+
+        Example:
+            >>> if run.recalibrate():
+            ...     run.export("models/recalibrated")
         """
-        stored = [Calibration(**each) for each in self._model["calibrations"]]
-        if self._answers or all(each.procedure for each in stored) or (self.path / RECALIBRATED).exists():
+        if self._answers or not certified_record(self.path / "model", check_files=False)["uncertified"]:
             return False
         saved, renewed = self.documents("val"), []
-        for number, (name, calibration) in enumerate(zip(self.tasks, stored, strict=True)):
-            found = outcomes(self.task(name), self.array(name, "val"), labels_of(saved[f"truth-{number}"]))
-            renewed.append(asdict(calibration.certified(*found)))
+        for number, (name, stored) in enumerate(zip(self.tasks, self._model["calibrations"], strict=True)):
+            truth = labels_of(saved[f"truth-{number}"])
+            found = outcomes(self.task(name), self.array(name, "val"), truth, saved["patient"])
+            calibration = Calibration(**stored).certified(found)
+            if calibration.new_cutoffs:  # val alone says nothing of a new hospital
+                calibration = replace(calibration, new_cutoffs=[None] * len(calibration.cutoffs))
+            renewed.append(asdict(calibration))
         with staged(self.path / RECALIBRATED) as draft:
             write_checked(draft, {"calibrations": renewed})
         return True
@@ -151,7 +180,12 @@ class Run:
         if split not in self.splits:
             raise InputError(f"{self.name} has no answers for the {split} split. Leave it out, or use test.")
         with reading(self.path / f"{split}.parquet"):
-            return pd.read_parquet(self._whole(f"{split}.parquet"))
+            saved = pd.read_parquet(self._whole(f"{split}.parquet"))
+        if self._copies_counted:
+            for number, task in enumerate(self.tasks):
+                copies = saved["id"].isin(migrate.copies_in(self.path, task))
+                saved[f"truth-{number}"] = saved[f"truth-{number}"].mask(copies)
+        return saved
 
     def array(self, name: str, split: str) -> np.ndarray:
         """A task's probabilities, (documents, labels)."""
@@ -173,7 +207,7 @@ class Run:
         return self._answers or model_record(self.path / "model", check_files=False)
 
     def _exported_to(self, folder: Path) -> bool:
-        """An id of format 1 names only the request, so the confidence must tell such models apart."""
+        """An id may name only the request, so the confidence must tell such models apart."""
         try:
             there = model_record(folder, check_files=True)
         except InputError:
@@ -183,7 +217,7 @@ class Run:
         return same and slopes[0] == slopes[1]
 
     def _whole(self, name: str) -> Path:
-        """A file's path, once its sum has been checked. Format 1 has no sums."""
+        """A file's path, once its sum has been checked."""
         if name in self._unchecked and file_digest(self.path / name) != self._unchecked[name]:
             raise ValueError(name)
         self._unchecked.pop(name, None)

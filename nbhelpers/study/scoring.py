@@ -1,13 +1,13 @@
 """Tables of scores and differences over several runs, from their saved predictions."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import differences, intervals
+from nbhelpers.analysis.bootstrap import SEED_SPREAD, differences, intervals
 from nbhelpers.analysis.metrics import label_counts
 from nbhelpers.analysis.predictions import Predictions, majority
 from nbhelpers.errors import InputError
@@ -29,38 +29,51 @@ class Sample:
     tasks: Sequence[str]
     ids: Any = None
 
-    def scores(self, entries: Sequence[Entry], metrics: Any) -> pd.DataFrame:
+    def scores(self, entries: Sequence[Entry], metrics: Any, pool_seeds: bool) -> pd.DataFrame:
         tables = []
-        for entry in entries:
-            about: dict[str, Any] = {"run": "majority", "model": "majority", "encoder": "", "seed": 0}
-            if isinstance(entry, Run):
-                about = {
-                    "run": entry.name,
-                    "model": entry.model,
-                    "encoder": entry.encoder,
-                    "seed": entry.seed,
-                }
-            for task in (task for task in self.tasks if _covers(entry, task)):
-                scored = self._predictions(entry, task)
-                table = intervals(scored, metrics=metrics)
-                tables.append(table.assign(**about, task=task, split=self.split, n=len(scored.truth)))
-        return _joined(tables, _SCORES)
+        for name, seeds in _grouped(entries, pool_seeds).items():
+            first = seeds[0]
+            about: dict[str, Any] = {
+                "run": name,
+                "model": "majority",
+                "encoder": "",
+                "seed": 0,
+                "seeds": len(seeds),
+            }
+            if isinstance(first, Run):
+                about |= {"model": first.model, "encoder": first.encoder, "seed": first.seed}
+            for task in self.tasks:
+                if _covers(first, task):
+                    scored = [self._predictions(entry, task) for entry in seeds]
+                    table = intervals(scored, metrics=metrics)
+                    tables.append(table.assign(**about, task=task, split=self.split, n=len(scored[0].truth)))
+        table = _joined(tables, [*_SCORES, "seeds"])
+        return table.drop(columns="seed" if pool_seeds else "seeds")
 
-    def compare(self, entries: Sequence[Entry], reference: Entry | None, metrics: Any) -> pd.DataFrame:
+    def compare(
+        self, entries: Sequence[Entry], reference: Entry | None, metrics: Any, pool_seeds: bool
+    ) -> pd.DataFrame:
+        groups = _grouped([*entries, reference] if reference else entries, pool_seeds)
         tables = []
         for task in self.tasks:
-            present = [entry for entry in entries if _covers(entry, task)]
-            against = reference or _best_on_val(present, task)
-            others = [entry for entry in present if entry != against]
-            if against and others and _covers(against, task):
-                candidates = {_name(entry): self._predictions(entry, task) for entry in others}
-                table = differences(candidates, self._predictions(against, task), metrics=metrics)
-                tables.append(table.assign(reference=_name(against), task=task))
-        if not tables and isinstance(reference, Run) and any(entry != reference for entry in entries):
+            present = {name: seeds for name, seeds in groups.items() if _covers(seeds[0], task)}
+            if reference:
+                against = next((name for name, seeds in present.items() if reference in seeds), None)
+            else:
+                against = _best_on_val(present, task)
+            if against is None or len(present) < 2:
+                continue
+            scored = {name: [self._predictions(entry, task) for entry in present[name]] for name in present}
+            base = scored.pop(against)
+            table = differences(scored, base, metrics=metrics)
+            lucky = [_one_seed(present[name]) or _one_seed(present[against]) for name in table["run"]]
+            spread = np.where(lucky, SEED_SPREAD, 0.0)
+            tables.append(table.assign(reference=against, task=task, seed_spread=spread))
+        if not tables and isinstance(reference, Run) and len(groups) > 1:
             raise InputError(
                 f"The reference {reference.name} shares no task with these runs. Choose another."
             )
-        return _joined(tables, _DIFFERENCES)
+        return _joined(tables, [*_DIFFERENCES, "seed_spread"] if pool_seeds else _DIFFERENCES)
 
     def label_counts(self) -> pd.DataFrame:
         counts = {task: label_counts(self._predictions("majority", task)) for task in self.tasks}
@@ -69,7 +82,8 @@ class Sample:
     def _predictions(self, entry: Entry, name: str) -> Predictions:
         if isinstance(entry, Run):
             return entry.scored(name, self.split, self.ids)
-        documents = self.material.documents.iloc[self.material.rows(self.split)]
+        documents = self.material.documents.assign(**{name: self.material.counted(name)})
+        documents = documents.iloc[self.material.rows(self.split)]
         if self.ids is not None:
             documents = documents[documents["id"].isin(self.ids)]
         task = self.material.task(name)
@@ -82,14 +96,34 @@ def _covers(entry: Entry, task: str) -> bool:
     return not isinstance(entry, Run) or task in entry.tasks
 
 
-def _name(entry: Entry) -> str:
-    return entry.name if isinstance(entry, Run) else entry
+def _grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]]:
+    """By name: each run alone or, pooled, with those whose request differs only in the seed."""
+    groups: dict[object, list[Entry]] = {}
+    for entry in dict.fromkeys(entries):
+        key = replace(entry.request, seed=0).id if pool_seeds and isinstance(entry, Run) else entry
+        groups.setdefault(key, []).append(entry)
+    named: dict[str, list[Entry]] = {}
+    for seeds in groups.values():
+        if isinstance(first := seeds[0], Run):
+            named[first.method if pool_seeds and first.method not in named else first.name] = seeds
+        else:
+            named[first] = seeds
+    return named
 
 
-def _best_on_val(entries: Sequence[Entry], task: str) -> Run | None:
+def _one_seed(seeds: Sequence[Entry]) -> bool:
+    """Whether it is a network that was trained once, so that the luck of its seed is unknown."""
+    return len(seeds) == 1 and isinstance(seeds[0], Run) and "epochs" in seeds[0].settings
+
+
+def _best_on_val(groups: Mapping[str, list[Entry]], task: str) -> str | None:
     """A run without a val score is the reference only if no other has one."""
-    runs = [entry for entry in entries if isinstance(entry, Run)]
-    return max(runs, key=lambda run: np.nan_to_num(run.val_scores[task], nan=-1), default=None)
+    val = {
+        name: np.nan_to_num(np.mean(scores), nan=-1)
+        for name, seeds in groups.items()
+        if (scores := [run.val_scores[task] for run in seeds if isinstance(run, Run)])
+    }
+    return max(val, key=lambda name: val[name], default=None)
 
 
 def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from nbhelpers import migrate
 from nbhelpers import settings as config
-from nbhelpers.data.corpus import Corpus, Kind
+from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind
 from nbhelpers.data.files.reader import Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models import catalogue, hub
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.models.pieces import Pieces
@@ -44,11 +45,14 @@ class Study:
         self.synthetic: bool = record["synthetic"]
         self.tasks: dict[str, Kind] = record["tasks"]
         self.notes: dict[str, int] = record["notes"]
-        self.made: str | None = record.get("made")  # format 1 has no date
+        self.made: str | None = record["made"]
         self.preset: str = record["choices"]["preset"]
         self.encoder: str = record["choices"]["encoder"]
         self.split_seed: int = record["choices"]["split_seed"]
         self.corpus = SYNTHETIC_CORPUS if self.synthetic else self.name
+        self.choices: dict[str, Any] = record["choices"]
+        self.split_by: str = record["split_by"]
+        self.facilities_kept: bool = record["facilities_kept"]
         self._preset: config.Preset = record["preset_values"]
 
     def __repr__(self) -> str:
@@ -73,7 +77,10 @@ class Study:
         values["all"]["encoder"] = encoder = catalogue.resolve(
             "bert-first", values, {"encoder": encoder}
         ).encoder
-        split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share)
+        values["all"].setdefault("text_rules", config.Settings().text_rules)  # a later default moves no run
+        stored = Path(path).expanduser() / "study.json"
+        by = cls.open(path).split_by if stored.is_file() else "text"
+        split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share, by=by)
         return _create(path, replace(corpus, split=split), preset, values, encoder, split_seed)
 
     def with_corpus(self, path: str | os.PathLike[str], corpus: Corpus) -> "Study":
@@ -87,7 +94,7 @@ class Study:
             raise InputError(f"There is no study in {path}. Run 01_data_prep first, with the same study_dir.")
         record = read_record(folder / "study.json")
         with reading(folder / "study.json"):
-            return cls(folder, record)
+            return cls(folder, migrate.study_record(record))
 
     def extend(
         self,
@@ -186,9 +193,28 @@ class Study:
         tasks: Names = None,
         metrics: Names = None,
         ids: Any = None,
+        pool_seeds: bool = False,
     ) -> pd.DataFrame:
-        """Each metric with its 95% bootstrap interval. "majority" may stand among the runs."""
-        table = self._sample(split, tasks, ids).scores(self._entries(runs, split), _listed(metrics))
+        """Score runs, with 95% bootstrap intervals.
+
+        Args:
+            runs: Runs or their names, and "majority" for the baseline that ignores the text. By default all.
+            split: "test" or "val".
+            tasks: By default all.
+            metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
+            ids: Score only these documents of the split.
+            pool_seeds: Average the runs that differ only in their seed. Each resample then draws seeds too.
+
+        Returns:
+            A row a run, task and metric: run, model, encoder, seed, task, split, n, metric, value, low, high.
+            When seeds are pooled, their number, `seeds`, stands in place of `seed`.
+
+        Example:
+            >>> study.scores(["cnn", "majority"], metrics="headline")
+        """
+        table = self._sample(split, tasks, ids).scores(
+            self._entries(runs, split), _listed(metrics), pool_seeds
+        )
         return self._titled(table, split)
 
     def compare(
@@ -200,10 +226,30 @@ class Study:
         tasks: Names = None,
         metrics: Names = None,
         ids: Any = None,
+        pool_seeds: bool = False,
     ) -> pd.DataFrame:
-        """Each run minus the reference, on the same resamples. The default is each task's best on val."""
+        """Subtract a reference's scores from other runs', on the same resamples.
+
+        Args:
+            runs: Runs or their names, and "majority". By default all runs.
+            split: "test" or "val".
+            reference: A run, its name or "majority". By default each task's best on val.
+            tasks: By default all.
+            metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
+            ids: Score only these documents of the split.
+            pool_seeds: Compare methods, not runs: those that differ only in their seed are averaged.
+
+        Returns:
+            run, reference, task, metric, difference, low, high, p_adjusted. When seeds are pooled, also
+            `seed_spread`, which `nb.verdicts` makes a network with only one seed clear.
+
+        Example:
+            >>> nb.verdicts(study.compare(reference="keywords", metrics="headline", pool_seeds=True))
+        """
         against = None if reference is None else self._entries(reference, split)[0]
-        table = self._sample(split, tasks, ids).compare(self._entries(runs, split), against, _listed(metrics))
+        table = self._sample(split, tasks, ids).compare(
+            self._entries(runs, split), against, _listed(metrics), pool_seeds
+        )
         return self._titled(table, split)
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
@@ -237,8 +283,13 @@ class Study:
                 raise InputError(
                     f"An estimator takes no setting, such as {key}. Set its own parameters instead."
                 )
+            from nbhelpers.training.estimator import fit_estimator
+
+            name, specs = catalogue.own_name(name), [self.material.task(task) for task in chosen]
+            fit = fit_estimator(model, specs, self.material, int(seed), name)
+            answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
             return self._trainer_of(
-                Request.of_own(name, "estimator", chosen, int(seed), model), scratch, model
+                Request.of_own(name, "estimator", chosen, int(seed), answers), scratch, fit
             )
         if "members" in FAMILIES[catalogue.recipe(model).family].settings.model_fields:
             members = choose_members(finished_runs(self.path), settings.pop("members", None), chosen)

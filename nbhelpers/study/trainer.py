@@ -16,12 +16,13 @@ from typing import Any
 from filelock import FileLock
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
+from nbhelpers.analysis.predictions import headline, majority
+from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
-from nbhelpers.inference.folder import SYNTHETIC_CORPUS
 from nbhelpers.models.catalogue import BUILT_IN
 from nbhelpers.models.family import FAMILIES
 from nbhelpers.progress import log
-from nbhelpers.storage import DRAFT, make_folder, staged, sweep
+from nbhelpers.storage import DRAFT, is_newer, make_folder, staged, sweep
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs, write_run
 from nbhelpers.training.fit import Assignment, Judged, judge
@@ -46,7 +47,13 @@ class Trainer:
 
     def run(self, material: Callable[[], Material]) -> Run | None:
         """The request's run, trained unless it is there and whole. Under torchrun, only rank 0 gets it."""
-        if stored := self.finished():
+        stored = self.finished()
+        folder = stored.path if stored else self.study / "runs" / self.request.id
+        if is_newer(folder / "run.json") or is_newer(folder / "model" / "model.json"):
+            raise InputError(
+                f"A later release stored {self.name} in this study. Upgrade nbhelpers to use it."
+            )
+        if stored:
             try:
                 stored.verify()
             except InputError:
@@ -112,6 +119,8 @@ class Trainer:
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
         log(f"{name}: {score} after {seconds:,.0f} s{judged.fit.remark}{cut}")
+        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, material)]:
+            log(f"Warning: on val, {name} is no better than ignoring the text for {', '.join(unlearnt)}.")
 
     def _launch(self) -> None:
         """New processes, never forks: a fork hangs once torch has used threads or a GPU in this one."""
@@ -151,3 +160,10 @@ class Trainer:
                 raise InputError(reason.splitlines()[0])
             raise RuntimeError(f"A training process failed. Its error is in {errors}.")
         errors.unlink()
+
+
+def _no_better_than_majority(run: Run, task: str, material: Material) -> bool:
+    if "val" not in run.splits:
+        return False
+    train = [value for value in material.truth(task, "train") if value is not None]
+    return run.val_scores[task] <= headline(majority(run.scored(task, "val"), train))

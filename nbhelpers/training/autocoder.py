@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
 
+from nbhelpers.data.copies import linked_patients
 from nbhelpers.errors import InputError
 from nbhelpers.inference.model import facility_key
 from nbhelpers.models.task import Task
@@ -43,7 +44,7 @@ def fit(job: Assignment) -> Fit:
     truths = {task.name: labels_of(documents[task.name]) for task in tasks}
     y = {task.name: task.matrix(truths[task.name]) for task in tasks}
     labelled = {name: np.array([value is not None for value in truth]) for name, truth in truths.items()}
-    patients = documents["patient"].to_numpy()
+    patients = linked_patients(documents["patient"].to_numpy(), material.hashes[rows])
     by_patient, by_hospital = folds(patients, patients, PATIENT_FOLDS, job.seed), []
     if material.facilities is not None:
         hospitals = np.array(list(map(facility_key, material.facilities[rows])))
@@ -76,7 +77,9 @@ def fit(job: Assignment) -> Fit:
             margins = (x.sign() @ weights.T).toarray() + bias
             evidence[name][answer] = own_evidence(margins, forest.logits(x), truth.sum(axis=0))
 
-    trusted = {name: each & ~material.checked[rows] for name, each in labelled.items()}
+    trusted = {
+        name: (material.counted(name).notna().to_numpy() & ~material.checked)[rows] for name in labelled
+    }
     stage, logits = _second_stage(tasks, known, y, trusted, by_patient)
     crossed = HeldOut(rows, [checked(task, logits[task.name]) for task in tasks])
     if by_hospital:

@@ -1,5 +1,6 @@
 """Fit a user's scikit-learn estimator, once for each task, and keep only what it says of val and test."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,23 @@ from nbhelpers.errors import InputError
 from nbhelpers.models.task import Task
 from nbhelpers.progress import bar
 from nbhelpers.training.fit import SCORED, Assignment, Fit
+from nbhelpers.training.material import Material
 from nbhelpers.training.validation import logit_scale
 
 
 def fit(job: Assignment) -> Fit:
-    material = job.material
+    """It was fitted before it was asked for: see `fit_estimator`."""
+    return job.own
+
+
+def fit_estimator(template: Any, tasks: list[Task], material: Material, seed: int, title: str) -> Fit:
+    """Fitted at every call, since only its answers can tell whether a user's code has changed."""
+    started = time.monotonic()
     raw = {
         split: material.documents["text"].iloc[material.rows(split)].tolist() for split in ("train", *SCORED)
     }
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in SCORED}
-    for task in bar(job.tasks, job.title):
+    for task in bar(tasks, title):
         known = [
             pair
             for pair in zip(raw["train"], material.truth(task.name, "train"), strict=True)
@@ -29,13 +37,14 @@ def fit(job: Assignment) -> Fit:
         ]
         texts, truth = map(list, zip(*known, strict=True))
         if task.multilabel or len(task.labels) > 1:
-            estimator = _fitted(_seeded(job.own, job.seed), task, texts, truth)
+            estimator = _fitted(_seeded(template, seed), task, texts, truth)
             found = _probabilities(estimator, task, raw, material.truth(task.name, "val"))
         else:  # most estimators refuse a single class
             found = {split: np.ones((len(raw[split]), 1)) for split in SCORED}
         for split in SCORED:
             probabilities[split].append(found[split].astype(np.float32))
-    return Fit(None, job.tasks, probabilities, np.ones(len(material.documents)), resolved={"cleaning": None})
+    read, seconds = np.ones(len(material.documents)), time.monotonic() - started
+    return Fit(None, tasks, probabilities, read, resolved={"cleaning": None}, seconds=seconds)
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

@@ -10,8 +10,11 @@ import numpy as np
 
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import headline
-from nbhelpers.inference.familiar import Classes, Familiar
+from nbhelpers.data.statements import usual_statements
+from nbhelpers.inference.blanks import BlankDetector, blank_weights
+from nbhelpers.inference.doubts import Doubts
 from nbhelpers.inference.model import Model, facility_key
+from nbhelpers.inference.novelty import Classes, NoveltyDetector, WordCounts
 from nbhelpers.inference.profile import Profile
 from nbhelpers.models.family import Classifier
 from nbhelpers.models.task import Task
@@ -108,27 +111,19 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
     held = fit.crossed or HeldOut(material.rows("val"), val)
     calibrations, scores = {}, dict.fromkeys(tasks, np.nan)
     for number, (name, found) in enumerate(zip(tasks, held.known, strict=False)):
-        truth = labels_of(material.documents[name].mask(material.checked).iloc[held.rows])
+        truth = labels_of(material.counted(name).mask(material.checked).iloc[held.rows])
+        patients = material.documents["patient"].iloc[held.rows]
         tasks[name] = task = tuned(tasks[name], found, truth)[0]
         scores[name] = headline(predictions(task, val[number], material.truth(name, "val")))
-        calibrations[name] = Calibration.fit(*outcomes(task, found, truth))
+        calibrations[name] = Calibration.fit(outcomes(task, found, truth, patients))
         if held.new:
-            calibrations[name] = calibrations[name].with_new_hospitals(
-                *outcomes(task, held.new[number], truth)
-            )
+            strangers = outcomes(task, held.new[number], truth, patients)
+            calibrations[name] = calibrations[name].with_new_hospitals(strangers)
     if fit.classifier is None:
         return Judged(fit, tasks, calibrations, scores, None)
 
     cleaned, view = material.cleaned(assignment.settings), assignment.view
-    train, val_texts = material.rows("train"), [cleaned[row] for row in material.rows("val")]
-    learnt = held.rows if fit.crossed else train
-    familiar = Familiar.fit(
-        view,
-        [cleaned[row] for row in train],
-        _classes(fit.tasks, material, train),
-        val_texts,
-        {number: found.argmax(1) for number, found in enumerate(val)},
-    )
+    learnt = held.rows if fit.crossed else material.rows("train")
     hospitals = material.facilities[learnt] if held.new and material.facilities is not None else []
     model = Model(
         name=assignment.model,
@@ -138,13 +133,36 @@ def judge(fit: Fit, assignment: Assignment, *, family: str, synthetic: bool) -> 
         classifier=fit.classifier,
         specs=tasks,
         calibrations=calibrations,
-        profile=Profile.of(val_texts, view),
-        familiar=familiar.with_combinations(_classes(fit.tasks, material, learnt)),
+        profile=Profile.of([cleaned[row] for row in material.rows("val")], view),
+        doubter=_doubts(fit, assignment, learnt),
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
-        trained=np.unique(material.hashes[material.documents["split"] != "test"]),
         synthetic=synthetic,
     )
     return Judged(fit, tasks, calibrations, scores, model)
+
+
+def _doubts(fit: Fit, job: Assignment, learnt: np.ndarray) -> Doubts:
+    material, cleaned = job.material, job.material.cleaned(job.settings)
+    train, val = material.rows("train"), material.rows("val")
+    train_texts = [cleaned[row] for row in train]
+    train_words = WordCounts.of(train_texts, job.view)
+    val_words = WordCounts.of([cleaned[row] for row in val], job.view)
+    answers = {number: found.argmax(1) for number, found in enumerate(fit.probabilities["val"])}
+    classes, all_classes = (_classes(fit.tasks, material, rows) for rows in (train, learnt))
+    novelty = NoveltyDetector.fit(train_words, classes, val_words, answers, all_classes)
+
+    by_words = {}
+    whole = np.flatnonzero(~material.checked[train])  # a coder who corrects one task leaves the others blank
+    for number, task in enumerate(fit.tasks):
+        labelled = material.documents[task.name].notna().to_numpy()
+        weights = blank_weights(
+            train_words.present[whole], labelled[train[whole]], val_words.present, labelled[val]
+        )
+        if weights is not None:
+            by_words[number] = weights
+    expects_cancer, amendments_rare = usual_statements(train_texts)
+    trained = np.unique(material.hashes[np.concatenate([train, val])])
+    return Doubts(novelty, BlankDetector(by_words), expects_cancer, amendments_rare, trained)
 
 
 def _classes(tasks: Sequence[Task], material: Material, rows: np.ndarray) -> Classes:

@@ -10,12 +10,12 @@ import pandas as pd
 
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.data.cleaning import clean_text
-from nbhelpers.data.copies import text_hashes
+from nbhelpers.data.copies import repeats, text_hashes, word_hash
 from nbhelpers.data.corpus import Kind
 from nbhelpers.errors import InputError
 from nbhelpers.models.pieces import Pieces
 from nbhelpers.models.task import Task
-from nbhelpers.models.view import COMMON_DOCUMENTS, View, word_hash
+from nbhelpers.models.view import COMMON_DOCUMENTS, View
 from nbhelpers.models.words import common_words
 from nbhelpers.settings import Settings
 from nbhelpers.training.cache import Cache
@@ -30,7 +30,7 @@ def labels_of(column: pd.Series) -> list[Any]:
 
 def text_key(settings: Settings) -> str:
     """What the cleaned texts depend on, for the key of whatever is cached from them."""
-    return settings.cleaning if settings.text_rules == 1 else f"{settings.cleaning} {settings.text_rules}"
+    return f"{settings.cleaning} {settings.text_rules}"
 
 
 def predictions(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any = None) -> Predictions:
@@ -62,7 +62,13 @@ class Material:
         return np.flatnonzero(self.documents["split"] == split)
 
     def truth(self, task: str, split: str) -> list[Any]:
-        return labels_of(self.documents[task].iloc[self.rows(split)])
+        """A split's labels. In val and test, a copy of another report counts as unlabelled."""
+        labels = self.documents[task] if split == "train" else self.counted(task)
+        return labels_of(labels.iloc[self.rows(split)])
+
+    def counted(self, task: str) -> pd.Series:
+        """The task's column, with a label on only one copy of each text."""
+        return self.documents[task].mask(repeats(self.documents, self.hashes, task))
 
     def task(self, name: str) -> Task:
         multilabel = self.kinds[name] == "multi"

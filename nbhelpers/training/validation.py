@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from nbhelpers.analysis.calibration import fit_sigmoid
+from nbhelpers.analysis.calibration import Outcomes, fit_sigmoid
 from nbhelpers.analysis.predictions import headline, tune_threshold
 from nbhelpers.errors import InputError
 from nbhelpers.models.task import Task
@@ -34,13 +34,12 @@ def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Seque
     return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
 
 
-def outcomes(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Each labelled document's certainty, and whether its answer is right."""
+def outcomes(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any) -> Outcomes:
     rows = [row for row, value in enumerate(truth) if value is not None]
     answers = task.decide(probabilities[rows])
     wanted = [sorted(truth[row]) if task.multilabel else truth[row] for row in rows]
     correct = np.array([answer == value for answer, value in zip(answers, wanted, strict=True)], bool)
-    return task.certainty(probabilities[rows]), correct
+    return Outcomes(task.certainty(probabilities[rows]), correct, np.asarray(patients)[rows])
 
 
 def logit_scale(task: Task, margins: np.ndarray, truth: list[Any]) -> tuple[float, float]:

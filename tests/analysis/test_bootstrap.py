@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from scipy.stats import binomtest, permutation_test
+from scipy.stats import beta, binomtest, permutation_test
 
 from nbhelpers.analysis import bootstrap
 from nbhelpers.analysis.bootstrap import bootstrap_scores, differences, intervals, verdicts
@@ -44,7 +44,10 @@ def test_an_interval_equals_a_plain_loop_over_patients():
         drawn = random.integers(count, size=count)
         scores.append(np.concatenate([right[owner == patient] for patient in drawn]).mean())
     table = intervals(run(right, [f"{p:02}" for p in owner]), metrics=["headline"], resamples=120, seed=5)
-    assert table.iloc[0, 1:].tolist() == pytest.approx([right.mean(), *np.percentile(scores, [2.5, 97.5])])
+    n = right.mean() * (1 - right.mean()) / np.var(scores, ddof=1)
+    k = right.mean() * n
+    expected = [right.mean(), beta.ppf(0.025, k, n - k + 1), beta.ppf(0.975, k + 1, n - k)]
+    assert table.iloc[0, 1:].tolist() == pytest.approx(expected)
 
 
 def test_copies_of_a_patients_report_do_not_narrow_the_interval():
@@ -84,7 +87,7 @@ def test_pairing_finds_a_gain_that_overlapping_intervals_hide():
     assert row["p_adjusted"] == pytest.approx(2 * 0.5**15)
 
 
-@pytest.mark.parametrize(("gains", "losses"), [(4, 0), (6, 0), (13, 4), (60, 30)])
+@pytest.mark.parametrize(("gains", "losses"), [(4, 0), (8, 0), (13, 4), (60, 30)])
 def test_the_p_of_accuracy_is_mcnemar_s_exact_one(gains, losses):
     base = np.arange(200) % 2
     other = base.copy()
@@ -124,7 +127,7 @@ def test_holm_within_each_metric():
         table = differences(candidates, gain(0), metrics=["accuracy", "micro_f1"], resamples=200)
         return table.query("metric == 'accuracy'")["p_adjusted"].tolist()
 
-    candidates = {"small": gain(2), "large": gain(8), "twin": gain(2)}
+    candidates = {"small": gain(2), "large": gain(9), "twin": gain(2)}
     (small,), (large,), _ = (p({name: each}) for name, each in candidates.items())
     assert p(candidates) == pytest.approx([2 * small, 3 * large, 2 * small])
 
@@ -164,3 +167,11 @@ def test_bad_settings(setting):
 def test_imports_stay_light():
     code = "import sys, nbhelpers.analysis.bootstrap; print({'torch', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_single_seed_must_clear_the_spread_of_seeds():
+    rows = [(0.03, 0.01, 0.05, 0.01), (0.05, 0.02, 0.08, 0.01), (0, -0.01, 0.01, 1)]
+    table = pd.DataFrame(rows, columns=["difference", "low", "high", "p_adjusted"])
+    assert verdicts(table)["verdict"].tolist() == ["better", "better", "as good as"]
+    found = verdicts(table.assign(seed_spread=0.018))["verdict"].tolist()
+    assert found == ["cannot be told", "better", "cannot be told"]

@@ -48,7 +48,7 @@ def test_it_agrees_with_mapie(monkeypatch):
     for _ in range(60):
         confidence = np.sort(dice.random(dice.integers(400, 3000)))[::-1]
         correct = dice.random(len(confidence)) > dice.uniform(0, 0.02) + 0.2 * (1 - confidence) ** 4
-        sizes, risks = calibration.plan(confidence, 0.97)
+        sizes, risks = calibration.plan(confidence, np.arange(len(confidence)) + 1, 0.97)
         strict, lax = (
             min(by_mapie(confidence, correct, sizes[start:], risk) for start in np.flatnonzero(risks))
             for risk in (0.025, 0.05)
@@ -56,7 +56,12 @@ def test_it_agrees_with_mapie(monkeypatch):
         assert lax <= (nb.cutoff(confidence, correct, target=0.97) or np.inf) <= strict
         with monkeypatch.context() as patch:
             patch.setattr(calibration, "STARTS", (0.3,))
-            expected = by_mapie(confidence, correct, calibration.plan(confidence, 0.97)[0], 0.05)
+            expected = by_mapie(
+                confidence,
+                correct,
+                calibration.plan(confidence, np.arange(len(confidence)) + 1, 0.97)[0],
+                0.05,
+            )
             assert (nb.cutoff(confidence, correct, target=0.97) or np.inf) == expected
         certified += expected < np.inf
     assert 20 < certified < 60
@@ -67,7 +72,7 @@ def test_the_plan_spends_the_risk_once_and_row_order_does_not_matter(seed):
     dice = np.random.default_rng(seed)
     confidence = dice.random(dice.integers(1, 900)).round(1 + seed % 3)
     correct, order = dice.random(len(confidence)) < confidence**0.1, dice.permutation(len(confidence))
-    sizes, risks = calibration.plan(np.sort(confidence)[::-1], 0.9)
+    sizes, risks = calibration.plan(np.sort(confidence)[::-1], np.arange(len(confidence)) + 1, 0.9)
     assert risks.sum() == pytest.approx(0.05)
     assert set(sizes) <= {(confidence >= each).sum() for each in confidence}
     found = nb.cutoff(confidence, correct, target=0.9)
@@ -79,3 +84,22 @@ def test_the_plan_spends_the_risk_once_and_row_order_does_not_matter(seed):
 def test_unfit_confidences_are_refused(confidence, correct):
     with pytest.raises(nb.InputError, match="one confidence"):
         nb.cutoff(confidence, correct, target=0.9)
+
+
+@pytest.mark.parametrize("sizes", [[4] * 300, [1] * 400 + [10] * 60])
+def test_a_patient_s_reports_that_share_an_outcome_certify_no_false_target(sizes):
+    rng, patients = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    naive, grouped = [], []
+    for _ in range(400):
+        confidence, correct = rng.random(len(sizes))[patients], (rng.random(len(sizes)) < 0.969)[patients]
+        naive.append(nb.cutoff(confidence, correct, target=0.97) is not None)
+        grouped.append(nb.cutoff(confidence, correct, target=0.97, groups=patients) is not None)
+    assert np.mean(grouped) <= 0.05 < 0.15 < np.mean(naive)
+
+
+def test_a_patient_s_reports_are_worth_one_report_and_no_less():
+    confidence, correct = np.linspace(1, 0.5, 200), np.arange(200) < 190
+    once = nb.cutoff(confidence, correct, target=0.97)
+    assert once and once == nb.cutoff(confidence, correct, target=0.97, groups=range(200))
+    patients = np.arange(200).repeat(3)
+    assert nb.cutoff(confidence[patients], correct[patients], target=0.97, groups=patients) == once

@@ -17,7 +17,7 @@ def corpus_of(patients, *, split=None, dates=None):
     index = pd.RangeIndex(len(patients))[::-1] + 10
     return Corpus(
         "reports",
-        pd.DataFrame({"patient": patients}, index=index),
+        pd.DataFrame({"patient": patients, "text": [f"report of {each}" for each in patients]}, index=index),
         tasks={},
         split=None if split is None else pd.Series(split, index=index),
         dates=None if dates is None else pd.Series(pd.to_datetime(dates), index=index),

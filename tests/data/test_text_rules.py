@@ -35,8 +35,28 @@ def test_what_is_not_the_report_goes(raw, cleaned):
 
 
 def test_the_first_rules_stay_as_they_were():
-    assert nb.clean_text(r"left lung\r\nmargin <style>td</style>") == "left lung r nmargin td"
+    assert nb.clean_text(r"left lung\r\nmargin <style>td</style>", text_rules=1) == "left lung r nmargin td"
     assert terms("ER+ PR-", "light") == ["er", "pr", "er pr"]
+
+
+@pytest.mark.parametrize(
+    ("raw", "cleaned"),
+    [
+        (r"HER2\neu positive", None),
+        (r"tumour\node ratio, left\right", None),
+        ("tumour\\node\nmargin\\tumour", "tumour\\node margin\\tumour"),
+        (
+            r"Ductal carcinoma.\nHER2\neu: positive\nneutrophils",
+            r"Ductal carcinoma. HER2\neu: positive neutrophils",
+        ),
+        (r"left lung\nmargin clear\ngrade 2", "left lung margin clear grade 2"),
+        (r"left lung\r\nmargin\tclear", "left lung margin clear"),
+        (r"left lung\\nmargin H\T\E", "left lung margin H&E"),
+    ],
+)
+def test_a_backslash_is_an_escape_only_where_the_text_uses_them_so(raw, cleaned):
+    assert nb.clean_text(raw, mode="light") == clean_with_spans(raw, mode="light")[0] == (cleaned or raw)
+    assert nb.clean_text(r"HER2\neu", mode="light", text_rules=2) == "HER2 eu"
 
 
 def test_words_of_rtf_are_found_in_it():
@@ -84,7 +104,10 @@ def test_signs_add_terms_and_change_no_other(text, added):
 
 def test_term_models_learn_signs_and_the_cache_keeps_the_rules_apart(tmp_path):
     status = ["positive", "negative"] * 100
-    texts = [rf"Ductal\ncarcinoma, {'ER+ PR+' if each == 'positive' else 'ER- PR-'}" for each in status]
+    texts = [
+        rf"Ductal\ncarcinoma,\n{'ER+ PR+' if each == 'positive' else 'ER- PR-'} block {number}"
+        for number, each in enumerate(status)
+    ]
     corpus = nb.load_corpus(pd.DataFrame({"Report": texts, "ER": status}), text="Report", labels="ER")
     study = nb.Study.create(tmp_path / "study", corpus, preset="smoke")
     old = study.train("keywords", text_rules=1)

@@ -105,13 +105,13 @@ def test_a_gpu_and_other_layers_are_obstacles(build_network):
     assert precision.obstacle("bfloat16", encoder, cpu) == ""
 
 
-def test_a_wrong_name_and_a_missing_engine_are_named(bert, monkeypatch):
+def test_a_wrong_name_and_a_missing_engine_are_named(bert, monkeypatch, capsys):
     with pytest.raises(nb.InputError, match="int8"):
         nb.load_model(bert, precision="int4")
     monkeypatch.delitem(sys.modules, "nbhelpers.models.neural.int8", raising=False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(nb.InputError, match="pip install onnx onnxruntime"):
-        nb.load_model(bert, precision="int8", device="cpu")
+    assert nb.load_model(bert, precision="int8", device="cpu").precision is None
+    assert "pip install onnx onnxruntime" in capsys.readouterr().out
 
 
 def test_telemetry_is_off_before_the_engine_is_imported():

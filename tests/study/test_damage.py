@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.storage import staged
+from nbhelpers.storage import FORMAT, staged
 
 
 def truncate(file):
@@ -112,3 +112,19 @@ def test_a_model_that_uses_no_term_still_answers(tiny_study):
     model = nb.load_model(tiny_study.train("keywords", tasks="side", costs=[1e-6]).path)
     assert model.classifier.features.terms == [""]
     assert model.predict(["left lung"])["side"][0] in ("left", "right")
+
+
+@pytest.mark.parametrize("record", ["run.json", "model/model.json"])
+def test_a_run_of_a_newer_format_is_left_alone(tiny_study, edit_json, record):
+    run = tiny_study.train("keywords")
+    edit_json(run.path / record, lambda contents: contents.update(format=FORMAT + 1))
+    with pytest.raises(nb.InputError, match="Upgrade nbhelpers"):
+        tiny_study.train("keywords")
+    assert (run.path / record).exists() and not (tiny_study.path / "damaged").exists()
+
+
+def test_a_model_that_learnt_nothing_says_so(tiny_study, capsys):
+    tiny_study.train("keywords", tasks="side", costs=[1e-6])
+    assert "no better than ignoring the text for side" in capsys.readouterr().out
+    tiny_study.train("keywords", tasks="side")
+    assert "no better" not in capsys.readouterr().out

@@ -77,17 +77,16 @@ def test_margins_and_lists_of_probabilities_are_taken_too(tiny_study, last):
     assert run.val_scores["side"] == 1 and run.val_scores["codes"] > 0.9
 
 
-def test_an_estimator_is_reused_only_if_nothing_changed(tiny_study):
-    def train(estimator, **options):
-        return tiny_study.train(estimator, name="mine", tasks="side", **options)
+def test_an_estimator_is_reused_only_if_it_answers_alike(tiny_study):
+    def train(dropped, *steps, **options):
+        def keep(text):
+            return " ".join(word for word in text.split() if word not in dropped)
 
-    first = train(pipeline(preprocessor=lambda text: text[:20]))
-    assert train(pipeline(preprocessor=lambda text: text[:20])) == first
-    others = [
-        train(pipeline(preprocessor=lambda text: text[:21])),
-        train(pipeline(LogisticRegression(C=2), preprocessor=lambda text: text[:20])),
-        train(pipeline(preprocessor=lambda text: text[:20]), seed=1),
-    ]
+        return tiny_study.train(pipeline(*steps, preprocessor=keep), name="mine", tasks="side", **options)
+
+    first = train([])
+    assert train([]) == first
+    others = [train(["left", "right"]), train([], LogisticRegression(C=2)), train([], seed=1)]
     assert len({run.name for run in [first, *others]}) == 4
 
 
@@ -183,14 +182,15 @@ def test_a_head_trains_on_each_body_and_its_study_opens_without_it(tiny_study, b
 
 
 def test_an_edited_head_is_a_new_run(tiny_study):
-    def train(body):
-        names = {"Mean": Mean}
+    def train(body, scale=1):
+        names = {"Mean": Mean, "scale": scale}
         exec(f"class Mine(Mean):\n    def forward(self, states, mask):\n        return {body}", names)
         nb.register_model("mine", body="cnn", head=names["Mine"])
         return tiny_study.train("mine")
 
     first = train("2 * super().forward(states, mask)")
     assert train("2 * super().forward(states, mask)") == first != train("3 * super().forward(states, mask)")
+    assert len({train("scale * super().forward(states, mask)", scale) for scale in (4, 5)}) == 2
     with pytest.raises(nb.InputError, match=r"must return \(documents, labels\)"):
         train("self.linear(states)")
 

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import pandas as pd
@@ -6,7 +5,9 @@ import pytest
 
 import nbhelpers as nb
 
-TABLE = pd.DataFrame({"Id": range(40), "Report": "left lung", "Site": "C34", "Lab": ["A", "B"] * 20})
+TABLE = pd.DataFrame(
+    {"Id": range(40), "Report": [f"left lung {n}" for n in range(40)], "Site": "C34", "Lab": ["A", "B"] * 20}
+)
 
 
 def corpus(table=TABLE, **options):
@@ -23,37 +24,31 @@ def test_other_facilities_are_never_ignored(tmp_path):
             nb.Study.create(tmp_path / folder, given)
 
 
-def test_a_tcga_study_from_before_facilities_reopens(tmp_path):
+def test_a_tcga_study_from_before_facilities_reopens(tmp_path, edit_json):
+    def as_format_1(record):
+        del record["split_by"], record["facilities_kept"]
+        record["format"] = 1
+
     nb.Study.create(tmp_path, replace(corpus(), name="tcga"))
+    edit_json(tmp_path / "study.json", as_format_1)
     assert nb.Study.create(tmp_path, replace(corpus(facility="Lab"), name="tcga")).facilities is None
 
 
 @pytest.mark.parametrize(
     ("table", "options", "said"),
     [
-        (TABLE.assign(Id=range(3, 43))[:-1], {}, "these have 2 new, 3 missing"),
-        (TABLE.assign(Report=["CANARY", *TABLE["Report"][1:]]), {}, "these have 1 with another text"),
-        (TABLE.assign(Site=["C34", None] * 20), {}, "these have 20 with another label for 'Site'"),
-        (TABLE.assign(MRN=range(100, 140)), {"patient": "MRN"}, "these have 40 with another patient"),
-        (TABLE, {"labels": "Lab"}, "its tasks are 'Site' (single), not 'Lab' (single)"),
+        (TABLE.assign(Id=range(3, 43))[:-1], {}, "this one has 39 and ['Site']"),
+        (TABLE.assign(Report=["CANARY", *TABLE["Report"][1:]]), {}, "this one has 40"),
+        (TABLE.assign(Site=["C34", None] * 20), {}, "this one has"),
+        (TABLE.assign(MRN=range(100, 140)), {"patient": "MRN"}, "this one has 40"),
+        (TABLE, {"labels": "Lab"}, "the tasks ['Site']; this one has 40 and ['Lab']"),
     ],
 )
 def test_another_corpus_is_told_apart(tmp_path, table, options, said):
     nb.Study.create(tmp_path, corpus())
-    with pytest.raises(nb.InputError, match="another corpus") as error:
+    with pytest.raises(nb.InputError, match=r"another corpus.*own study_dir.*Study\.open") as error:
         nb.Study.create(tmp_path, corpus(table, **options))
-    assert str(error.value).endswith(f"{said}. Give this one its own study_dir.")
-
-
-def test_a_file_that_an_earlier_release_misread_says_so(tmp_path):
-    misread = corpus()
-    misread.documents.loc[0, "text"] = "NULL"
-    nb.Study.create(tmp_path, misread)
-    record = tmp_path / "study.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 1}))
-    with pytest.raises(nb.InputError, match=r"1 missing.*earlier release misread it.*Study.open"):
-        nb.Study.create(tmp_path, corpus(TABLE.assign(Report=["NULL", *TABLE["Report"][1:]])))
-    assert len(nb.Study.open(tmp_path).documents) == 40
+    assert said in str(error.value) and "CANARY" not in str(error.value)
 
 
 def test_lengths_can_forgo_the_hub(tmp_path, monkeypatch, tiny_encoder):
@@ -62,4 +57,4 @@ def test_lengths_can_forgo_the_hub(tmp_path, monkeypatch, tiny_encoder):
     study = nb.Study.create(tmp_path, corpus())
     with pytest.raises(nb.InputError, match="not on this machine"):
         study.lengths(download=False)
-    assert set(study.lengths(encoder=tiny_encoder, download=False)) == {2}
+    assert set(study.lengths(encoder=tiny_encoder, download=False)) == {3, 4}

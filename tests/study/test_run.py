@@ -25,7 +25,7 @@ ABLATIONS = [
 def study(make_study, reports, tmp_path_factory):
     assert nb.clean_text(EMPTY) == nb.clean_text(EMPTY, mode="light") == ""
     table = reports()
-    table.loc[[1, 2, 25, 26, 27], "text"] = [*AWKWARD[:2], *AWKWARD]
+    table.loc[[1, 2, 25, 26, 27], "text"] = ["<b></b>", "colon", *AWKWARD]
     table.loc[[4, 5, 21, 28], "side"] = None
     return make_study(tmp_path_factory.mktemp("awkward"), table)
 

@@ -210,3 +210,18 @@ def test_a_moved_study_keeps_its_runs(trained, tmp_path):
 def test_a_run_of_another_study_is_refused(trained, tiny_study):
     with pytest.raises(nb.InputError, match="another study"):
         tiny_study.scores(trained.runs)
+
+
+def test_pooled_seeds_are_one_method(tiny_study):
+    runs = [tiny_study.train("cnn", seed=seed) for seed in (0, 1)]
+    runs += [tiny_study.train(model) for model in ("hisan", "keywords")]
+    chosen = {"tasks": "side", "metrics": "headline"}
+    alone, pooled = (tiny_study.scores(runs, **chosen, pool_seeds=pool) for pool in (False, True))
+    assert pooled[["run", "seeds"]].to_numpy().tolist() == [["cnn", 2], ["hisan", 1], ["keywords", 1]]
+    assert pooled["value"][0] == pytest.approx(alone["value"][:2].mean())
+    gaps = tiny_study.compare(runs, reference=runs[1], **chosen, pool_seeds=True)
+    assert gaps[["run", "reference", "seed_spread"]].to_numpy().tolist() == [
+        ["hisan", "cnn", 0.018],
+        ["keywords", "cnn", 0],
+    ]
+    assert gaps["difference"].tolist() == pytest.approx(pooled["value"][1:] - pooled["value"][0])

@@ -14,8 +14,8 @@ def table(count=360):
     dice = np.random.default_rng(0)
     site, side, hospital = dice.integers(3, size=count), dice.integers(2, size=count), np.arange(count) % 6
     text = [
-        f"resection of {SITES[a]} with tumour {'rl'[b]}side{'abcdef'[h]} received in formalin"
-        for a, b, h in zip(site, side, hospital, strict=True)
+        f"resection of {SITES[a]} with tumour {'rl'[b]}side{'abcdef'[h]} received in formalin {number}"
+        for number, (a, b, h) in enumerate(zip(site, side, hospital, strict=True))
     ]
     return pd.DataFrame(
         {

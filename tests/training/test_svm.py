@@ -64,7 +64,9 @@ def test_fragments_are_runs_of_letters_within_a_word():
 
 def test_fragments_read_a_misspelt_word_that_keywords_cannot(tmp_path):
     kinds = ["adenocarcinoma", "melanoma"] * 40
-    table = pd.DataFrame({"text": [f"The biopsy shows {kind}" for kind in kinds], "kind": kinds})
+    table = pd.DataFrame(
+        {"text": [f"The biopsy shows {kind} {n}" for n, kind in enumerate(kinds)], "kind": kinds}
+    )
     corpus = nb.load_corpus(table, text="text", labels="kind")
     study = nb.Study.create(tmp_path, corpus, preset="cpu")
     texts = ["shows adenocarcinomma", "shows mmelanoma"]

@@ -41,10 +41,10 @@ def test_the_arrays_predict_what_lightgbm_does(seed, monkeypatch):
 def study(tmp_path_factory):
     """A size is late in one organ and early in the other, so no sum of terms' weights gives the stage."""
     dice, rows = np.random.default_rng(0), []
-    for _ in range(240):
+    for number in range(240):
         organ, size = dice.choice(["lung", "skin"]), dice.choice(["small", "large"])
         stage = "late" if (organ == "lung") == (size == "small") else "early"
-        rows.append((f"{organ} biopsy shows a {size} mass", stage, "tumour"))
+        rows.append((f"{organ} biopsy shows a {size} mass {number}", stage, "tumour"))
     table = pd.DataFrame(rows, columns=["text", "stage", "always"])
     corpus = nb.load_corpus(table, text="text", labels=["stage", "always"])
     return nb.Study.create(tmp_path_factory.mktemp("study"), corpus, preset="smoke")

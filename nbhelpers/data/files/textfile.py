@@ -36,15 +36,14 @@ def _encoding_of(sample: bytes) -> str:
     # One stray byte makes the library rule out UTF-8, and every other accent would then be garbled.
     as_utf8 = re.findall(r"[^\x00-\x7f]", sample.decode(errors="replace"))
     if not found.lower().startswith("utf") and 2 * as_utf8.count("\ufffd") <= len(as_utf8):
-        raise UnicodeError("UTF-8, mixed with something else")
+        return "utf-8"
     return found
 
 
 def decode(data: bytes, encoding: str | None) -> str:
     """Bytes that have no meaning in the encoding become surrogates, which `tidy` marks."""
     if not encoding and not data.isascii():
-        with suppress(UnicodeError):
-            encoding = _encoding_of(data)
+        encoding = _encoding_of(data)
     return data.decode(encoding or "utf-8", "surrogateescape")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
+from transformers import AutoModel, AutoModelForMaskedLM
 from transformers.utils import logging
 
 from nbhelpers.errors import InputError
@@ -25,7 +25,9 @@ _WEIGHT_READERS: dict[str, Any] = {
 
 def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
     folder = hub.locate(encoder)
-    config = hub.transformers_config(folder)
+    config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
+    if (folder / "adapter_config.json").exists():  # transformers would load whatever model that names
+        raise InputError(f"Encoder {encoder!r} holds an adapter. Merge it into its model, and save that.")
     for names, rate in [(_DROPOUTS, dropout), (_ATTENTION_DROPOUTS, attention_dropout)]:
         config.update({name: rate for name in names if hasattr(config, name)})
     if config.model_type == "longformer":
@@ -38,6 +40,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
             dtype=torch.float32,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            trust_remote_code=False,
             use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
         )
     # Masked-language checkpoints have no pooler, and it is then rightly new.
@@ -61,6 +64,7 @@ def load_masked_model(encoder: str, dropout: float, attention_dropout: float) ->
             hub.locate(encoder),
             config=body.config,
             dtype=torch.float32,
+            trust_remote_code=False,
             use_kernels=False,
             output_loading_info=True,
         )
@@ -79,7 +83,8 @@ def encoder_config(model: Any) -> dict[str, Any]:
 
 def blank_encoder(config: dict[str, Any]) -> Any:
     """The same architecture, for saved weights to fill."""
-    return AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+    checked = hub.transformers_config(config, "The model's networks.json")
+    return AutoModel.from_config(checked, dtype=torch.float32, trust_remote_code=False)
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 from copy import deepcopy
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nbhelpers.errors import InputError
 from nbhelpers.models.neural import packed
 from nbhelpers.models.neural.bert import BertBody
 from nbhelpers.models.neural.network import Network
@@ -24,6 +24,8 @@ def obstacle(precision: str, encoder: Any, device: torch.device) -> str:
         return f"this processor lacks the instructions for {precision}"
     if precision == "int8" and not (packed.supports(encoder) and encoder.config.hidden_act == "gelu"):
         return "int8 is for encoders with BERT's own layers, such as BERT, MiniLM and PubMedBERT"
+    if precision == "int8" and not (find_spec("onnx") and find_spec("onnxruntime")):
+        return "int8 needs two more packages: pip install onnx onnxruntime"
     return ""
 
 
@@ -36,12 +38,8 @@ def lowered(network: Network, precision: str) -> Network:
 
 
 def _int8(body: BertBody) -> Any:
-    try:
-        from nbhelpers.models.neural.int8 import Int8Encoder
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"precision='int8' needs the package {error.name}. Install it with: pip install onnx onnxruntime"
-        ) from None
+    from nbhelpers.models.neural.int8 import Int8Encoder
+
     return Int8Encoder(body.encoder, first_only=bool(body.pooler))
 
 

@@ -121,7 +121,5 @@ def test_two_patients_of_one_case_are_kept_apart_and_go_to_review(column, option
 def test_a_stray_byte_garbles_no_other_report(tmp_path):
     path = tmp_path / "a.csv"
     path.write_bytes("text\n4 µm\nlésion\n".encode() + b"patient\x92s\n")
-    with pytest.raises(ValueError, match="encoding='utf-8'"):
-        list(read_documents(path))
-    found = [(d.text, bool(d.problem)) for d in read_documents(path, encoding="utf-8")]
+    found = [(d.text, bool(d.problem)) for d in read_documents(path)]
     assert found == [("4 µm", False), ("lésion", False), ("patient⍰s", True)]

@@ -407,7 +407,10 @@ def test_known_faults_of_other_readers(real_data):
 
 
 def test_a_doubtful_report_stays_out_of_training_and_goes_to_review_with_its_cause(tmp_path):
-    reports, sites = ["Left lung", "Colon"] * 60, ["C34", "C18"] * 60
+    reports, sites = (
+        [f"{organ} {n}" for n in range(60) for organ in ("Left lung", "Colon")],
+        ["C34", "C18"] * 60,
+    )
     doubtful = message("P", "Colon", status="P"), message("X", "Colon"), message("X", status="X", hour=1)
     old = feed(tmp_path, *(message(f"S{n}", text, mrn=n) for n, text in enumerate(reports)), *doubtful)
     codes = pd.DataFrame({"Accession": [*(f"S{n}" for n in range(120)), "P", "X"], "Site": sites + sites[:2]})

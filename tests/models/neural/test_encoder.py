@@ -239,6 +239,7 @@ def test_format_1_reopens_with_its_relative_encoder(encoder_copy, make_study, mo
     monkeypatch.chdir(encoder_copy.parents[1])
     path = make_study("study", encoder="encoder/tiny").path
     edit_json(path / "study.json", lambda record: record["choices"].update(encoder="encoder/tiny"))
+    edit_json(path / "study.json", lambda record: record.update(format=1))
     assert make_study("study", encoder="encoder/tiny").path == path
 
 

@@ -35,8 +35,11 @@ def model(run):
     return nb.load_model(run.path)
 
 
-def test_ordinary_reports_raise_no_doubt_even_where_a_field_is_left_blank(model):
-    assert set(model.doubts(*model.read(corpus(seed=1).documents["text"].tolist()))) == {""}
+def test_ordinary_reports_raise_no_doubt_but_for_the_field_that_is_left_blank(model):
+    documents = corpus(seed=1).documents
+    doubts = model.doubts_by_task(*model.read(documents["text"].tolist()))
+    assert set(doubts["site"]) == set(doubts["subsite"]) == {""}
+    assert (doubts["side"] != "").equals(documents["side"].isna())
     assert model.doubts(*model.read([])) == []
 
 
@@ -62,7 +65,7 @@ def test_a_subsite_outside_its_site_is_doubted_unless_it_is_not_being_coded(mode
 
 
 def test_no_word_is_stored_for_it(run):
-    stored = (run.path / "model" / "familiar.safetensors").read_bytes().lower()
+    stored = (run.path / "model" / "doubts.safetensors").read_bytes().lower()
     assert [word for word in [*FILLER.split(), "rumpel"] if len(word) > 4 and word.encode() in stored] == []
 
 

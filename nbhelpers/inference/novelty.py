@@ -1,23 +1,19 @@
 """What the training reports looked like, to notice a report on which no confidence can be trusted."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
-from nbhelpers.models.view import View, word_hash
+from nbhelpers.data.copies import word_hash
+from nbhelpers.models.view import View
 from nbhelpers.models.words import words
 
-UNFAMILIAR, UNSEEN = "unfamiliar text", "combination unseen in training"
 Classes = Mapping[int, sparse.csr_array]  # each single-label task's truth as 0/1, (reports, labels)
 Answers = Mapping[int, np.ndarray]  # each task's predicted label numbers
-
-FILE = "familiar.safetensors"
 
 # For the two measures of `_oddness`: the share of ordinary reports that each may flag, and how far above the
 # median its limit must lie, so that reports which are all alike are not flagged for nothing.
@@ -28,7 +24,30 @@ NESTED = 0.01  # a field fixes another if under this share of reports stray from
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Familiar:
+class WordCounts:
+    """Each report's length, its count of distinct words of letters, and which common words are among them."""
+
+    lengths: np.ndarray
+    distinct: np.ndarray
+    present: sparse.csr_array
+
+    @classmethod
+    def of(cls, cleaned: Sequence[str], view: View) -> Self:
+        lengths, distinct, columns, ends = [], [], [], [0]
+        for text in cleaned:
+            found = words(text, view.settings.cleaning)
+            hashes = [word_hash(word) for word in set(found) if word.isalpha()]
+            columns += sorted(view.columns[each] for each in hashes if each in view.columns)
+            lengths.append(len(found))
+            distinct.append(len(hashes))
+            ends.append(len(columns))
+        ones, shape = np.ones(len(columns), np.float32), (len(cleaned), len(view.columns))
+        present = sparse.csr_array((ones, np.array(columns, np.int32), np.array(ends, np.int32)), shape)
+        return cls(np.array(lengths), np.array(distinct), present)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NoveltyDetector:
     """Tasks go by their number in the model.
 
     shortest: the fewest words that a report may have.
@@ -39,7 +58,7 @@ class Familiar:
     unseen: for two tasks, which pairs of their labels training rules out.
     """
 
-    shortest: float
+    shortest: float = 0.0
     task: int = -1
     affinity: np.ndarray | None = None
     limits: tuple[float, ...] = ()
@@ -47,84 +66,47 @@ class Familiar:
 
     @classmethod
     def fit(
-        cls, view: View, train: Sequence[str], classes: Classes, val: Sequence[str], answers: Answers
+        cls, train: WordCounts, classes: Classes, val: WordCounts, answers: Answers, learnt: Classes
     ) -> Self:
-        """From train's cleaned texts and truth, with limits from val's texts and the answers to them."""
-        lengths, _, present = _measured(train, view)
-        counts = {number: (y.T @ present).toarray() for number, y in classes.items()}
+        """From train's words and truth, with limits from val's words and the answers to them.
+
+        `learnt` is the truth of every report that the model learnt from, which may take in val.
+        """
+        counts = {number: (y.T @ train.present).toarray() for number, y in classes.items()}
         task = max(counts, key=lambda number: _distinctness(counts[number]), default=-1)
-        smoothed = counts.get(task, np.zeros((1, present.shape[1]))) + SMOOTHING
+        smoothed = counts.get(task, np.zeros((1, train.present.shape[1]))) + SMOOTHING
         overall = smoothed.sum(axis=0) / smoothed.sum()
         affinity = np.log(smoothed / smoothed.sum(axis=1, keepdims=True) / overall).astype(np.float16)
 
-        val_lengths, distinct, present = _measured(val, view)
-        oddness = _oddness(distinct, present, affinity, answers.get(task))[:, val_lengths > 0]
+        oddness = _oddness(val, affinity, answers.get(task))[:, val.lengths > 0]
         limits = tuple(map(_limit, oddness, FLAGGED, MARGINS))
-        shortest = float(np.quantile(lengths[lengths > 0], 0.01)) / 2 if lengths.any() else 0.0
-        return cls(shortest, task, affinity, limits)
+        lengths = train.lengths[train.lengths > 0]
+        shortest = float(np.quantile(lengths, 0.01)) / 2 if len(lengths) else 0.0
+        unseen = {(a, b): _ruled_out(learnt[a], learnt[b]) for a, b in combinations(learnt, 2)}
+        return cls(shortest, task, affinity, limits, unseen)
 
-    def with_combinations(self, classes: Classes) -> Self:
-        unseen = {(a, b): _ruled_out(classes[a], classes[b]) for a, b in combinations(classes, 2)}
-        return replace(self, unseen=unseen)
-
-    def doubts(
-        self, cleaned: Sequence[str], view: View, answers: Answers, coded: Container[int]
-    ) -> list[str]:
-        """For each report a reason, or "". Only the `coded` tasks count towards a combination."""
-        lengths, distinct, present = _measured(cleaned, view)
-        foreign, unlike, unseen = np.zeros((3, len(cleaned)), bool)
+    def unfamiliar(self, reports: WordCounts, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        """Which reports are too short or too full of rare words, and which are unlike their class."""
+        foreign, unlike = np.zeros((2, len(reports.lengths)), bool)
         if self.affinity is not None:
-            oddness = _oddness(distinct, present, self.affinity, answers.get(self.task))
+            oddness = _oddness(reports, self.affinity, answers.get(self.task))
             foreign, unlike = oddness > np.array(self.limits)[:, None]
+        return foreign | (reports.lengths < self.shortest), unlike
+
+    def unseen_combination(self, answers: Answers, coded: Container[int]) -> np.ndarray:
+        """Which reports have two answers, among the `coded` tasks, that training rules out together."""
+        unseen = np.zeros(len(answers[0]), bool)
         for (a, b), ruled_out in self.unseen.items():
             if a in coded and b in coded:
                 unseen |= ruled_out[answers[a], answers[b]]
-        # A combination tells the coder more than that a text is unlike its class, so it goes first.
-        signs = [(lengths < self.shortest) | foreign, unseen, unlike]
-        return np.select(signs, [UNFAMILIAR, UNSEEN, UNFAMILIAR], "").tolist()
-
-    def save(self, folder: Path) -> None:
-        if self.affinity is not None:
-            arrays = {
-                "numbers": np.array([self.shortest, self.task, *self.limits]),
-                "affinity": self.affinity,
-            }
-            arrays |= {f"{a}-{b}": ruled_out for (a, b), ruled_out in self.unseen.items()}
-            save_file({key: np.ascontiguousarray(each) for key, each in arrays.items()}, folder / FILE)
-
-    @classmethod
-    def load(cls, folder: Path, median_words: float) -> Self:
-        if not (folder / FILE).exists():  # format 1 kept nothing of its reports but their median length
-            return cls(median_words / 20)
-        arrays = load_file(folder / FILE)
-        (shortest, task, *limits), affinity = arrays.pop("numbers").tolist(), arrays.pop("affinity")
-        unseen = {(int(a), int(b)): arrays[key] for key in arrays for a, b in [key.split("-")]}
-        return cls(shortest, int(task), affinity, tuple(limits), unseen)
+        return unseen
 
 
-def _measured(cleaned: Sequence[str], view: View) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
-    """Each report's length, its count of distinct words of letters, and which common words are among them."""
-    lengths, distinct, columns, ends = [], [], [], [0]
-    for text in cleaned:
-        found = words(text, view.settings.cleaning)
-        hashes = [word_hash(word) for word in set(found) if word.isalpha()]
-        columns += [view.columns[each] for each in hashes if each in view.columns]
-        lengths.append(len(found))
-        distinct.append(len(hashes))
-        ends.append(len(columns))
-    present = sparse.csr_array(
-        (np.ones(len(columns), np.float32), np.array(columns, int), ends), (len(cleaned), len(view.columns))
-    )
-    return np.array(lengths), np.array(distinct), present
-
-
-def _oddness(
-    distinct: np.ndarray, present: sparse.csr_array, affinity: np.ndarray, classes: np.ndarray | None
-) -> np.ndarray:
+def _oddness(reports: WordCounts, affinity: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """(2, reports): the share of its words that are not common, and the others' mean affinity, negated."""
-    (rows, columns), common = present.nonzero(), np.diff(present.indptr)
-    total = np.bincount(rows, affinity[0 if classes is None else classes[rows], columns], len(distinct))
-    return np.array([1 - common / np.maximum(distinct, 1), -total / np.maximum(common, 1)])
+    (rows, columns), common = reports.present.nonzero(), np.diff(reports.present.indptr)
+    total = np.bincount(rows, affinity[0 if classes is None else classes[rows], columns], len(common))
+    return np.array([1 - common / np.maximum(reports.distinct, 1), -total / np.maximum(common, 1)])
 
 
 def _limit(oddness: np.ndarray, flagged: float, margin: float) -> float:
