@@ -29,11 +29,20 @@ MERGED = "merged"
 def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **options: Any) -> Corpus:
     """Labelled documents from a named dataset, a table, HL7 messages or a folder of documents.
 
-    source: "synthetic", "tcga", "pathrep", "codiesp", "mimic3", "mimic4", a path, or a DataFrame.
-    merge: single-label tasks to offer as one more multilabel task, "merged", whose labels are "task=label".
-    options: the source's own; one that is None counts as not given. A dataset's `data_dir` defaults to
-        data/<name>. The others take text, table, labels, multilabels, id, patient, split, case, date,
-        date_format, facility, blank_as_label, sheet and encoding (see docs/file-formats.md).
+    Args:
+        source: "synthetic", "tcga", "pathrep", "codiesp", "mimic3", "mimic4", a path, or a DataFrame.
+        merge: Single-label tasks to offer as one more multilabel task, "merged", with labels "task=label".
+        **options: The source's own; one that is None counts as not given. A dataset's `data_dir` defaults
+            to data/<name>, and data/README.md has its others, such as `subset`. Your own files take text,
+            table, labels, multilabels, id, patient, split, case, date, date_format, facility,
+            blank_as_label, sheet and encoding (see docs/file-formats.md).
+
+    Returns:
+        The corpus, for `Study.create`. Its `notes` count what was left out or changed.
+
+    Example:
+        >>> nb.load_corpus("tcga", subset="published")
+        >>> nb.load_corpus("reports.xlsx", text="Report", labels=["Site"], patient="MRN")
     """
     given = {name: value for name, value in options.items() if value is not None}
     name = source.strip().casefold() if isinstance(source, str) else ""

@@ -46,9 +46,9 @@ def runs_of(claim: dict[str, Any]) -> set[str]:
     return {*first, *second}
 
 
-def over_seeds(scores: np.ndarray, dice: np.random.Generator) -> np.ndarray:
+def over_seeds(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(seeds, 1 + resamples) -> the mean over seeds. A resample draws seeds, as it does patients."""
-    drawn = dice.integers(len(scores), size=scores.shape)
+    drawn = rng.integers(len(scores), size=scores.shape)
     drawn[:, 0] = range(len(scores))
     return np.take_along_axis(scores, drawn, axis=0).mean(axis=0)
 
@@ -108,9 +108,18 @@ class Published:
     ) -> pd.DataFrame:
         """The mean over tasks and seeds of accuracy or micro-F1, a row a run, the best on val first.
 
-        `lengths` keeps the test documents with at least the first, and under the second, number of pieces.
-        Minutes compare only on one processor, so they are given for that of most runs. An ensemble's are
-        its members'.
+        Args:
+            dataset: A dataset of the plan, such as "tcga".
+            tasks: By default, those that the plan scores.
+            lengths: Keep the test documents with at least the first, and under the second, number of pieces.
+
+        Returns:
+            The val score, the test `value` with its 95% interval, its `spread` over seeds, and `minutes`.
+            Those compare only on one processor, so they are given for that of most runs. An ensemble's are
+            its members'.
+
+        Example:
+            >>> nb.Published().scores("tcga", ["t_stage"], lengths=(0, 512))
         """
         tasks, rows = list(tasks or self.plan["dataset"][dataset]["scored"]), {}
         runs = self.runs(dataset)
@@ -139,6 +148,9 @@ class Published:
         Returns:
             A row a claim. `seeds` is the fewest on a side, `encoder` names those of both sides, and `note`
             says why an interval that is clear of zero gives no verdict.
+
+        Example:
+            >>> nb.Published().claims("pooling")
         """
         wanted = [claim for claim in self.plan.get("claim", []) if topic in (None, claim["topic"])]
         return pd.DataFrame([claim | self._judged(claim) for claim in wanted], columns=_CLAIM)
@@ -155,11 +167,11 @@ class Published:
             return {"first": " or ".join(sides[0]), "second": " or ".join(sides[1]), "verdict": "not run"}
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
-        spans, dice = claim.get("lengths", [(0, np.inf)] * 2), np.random.default_rng(0)
+        spans, rng = claim.get("lengths", [(0, np.inf)] * 2), np.random.default_rng(0)
         found = [
             self._resampled(dataset, name, tasks, span)[1] for name, span in zip(names, spans, strict=True)
         ]
-        difference, low, high = summary(over_seeds(found[0], dice) - over_seeds(found[1], dice))
+        difference, low, high = summary(over_seeds(found[0], rng) - over_seeds(found[1], rng))
         encoder, seeds = _encoders(runs[runs["name"].isin(names)]), min(map(len, found))
         if "lengths" in claim:
             names = [f"{name}, {a} to {b} pieces" for name, (a, b) in zip(names, spans, strict=True)]
@@ -209,10 +221,19 @@ def _read_as_of(path: Path, modified: int) -> pd.DataFrame:
 @lru_cache(2048)
 def _counts(answers: Path, modified: int, task: str) -> np.ndarray:
     """The numerator and denominator of micro-F1, (2, documents). With one label a document it is accuracy."""
-    sides = (labels_of(_read(file)[task]) for file in (answers.with_name("documents.parquet"), answers))
-    true, said = ([[each] if isinstance(each, str) else each for each in side] for side in sides)
-    pairs = [(set(), set()) if t is None else (set(t), set(s or ())) for t, s in zip(true, said, strict=True)]
-    return np.array([(2 * len(t & s), len(t) + len(s)) for t, s in pairs], float).T
+    truths, predictions = (
+        labels_of(_read(file)[task]) for file in (answers.with_name("documents.parquet"), answers)
+    )
+    counts = np.zeros((2, len(truths)))
+    for row, (truth, predicted) in enumerate(zip(truths, predictions, strict=True)):
+        if truth is not None:
+            true, given = _as_set(truth), _as_set(predicted)
+            counts[:, row] = 2 * len(true & given), len(true) + len(given)
+    return counts
+
+
+def _as_set(labels: str | list[str] | None) -> set[str]:
+    return {labels} if isinstance(labels, str) else set(labels or ())
 
 
 @lru_cache(32)

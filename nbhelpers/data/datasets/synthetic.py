@@ -61,7 +61,7 @@ class _Sentence(NamedTuple):
     text: str  # with the space or line break that comes before it
 
 
-class _Dice:
+class _Random:
     """Draws made from `random()` alone, the one method whose sequence Python promises to keep."""
 
     def __init__(self, seed: int) -> None:
@@ -95,11 +95,11 @@ def load_synthetic(*, documents: int = 1500, seed: int = 0) -> Corpus:
     if isinstance(seed, bool) or not isinstance(seed, Integral):
         raise InputError(f"seed must be a whole number, such as 0, not {seed!r}.")
     bank = tomllib.loads(files(__package__).joinpath("synthetic.toml").read_text(encoding="utf-8"))
-    dice = _Dice(seed)
+    rng = _Random(seed)
     rows, evidence = [], []
-    for number, (patient, site) in zip(range(1, documents + 1), _visits(bank, dice), strict=False):
-        labels = _draw_labels(site, bank, dice)
-        text, spans = _write_report(labels, bank, dice)
+    for number, (patient, site) in zip(range(1, documents + 1), _visits(bank, rng), strict=False):
+        labels = _draw_labels(site, bank, rng)
+        text, spans = _write_report(labels, bank, rng)
         report = f"R{number:05d}"
         rows.append((report, patient, text, *labels))
         evidence += [(report, *span) for span in spans]
@@ -118,97 +118,97 @@ def _shares(entries: Bank) -> dict[str, float]:
     return {label: entry["share"] for label, entry in entries.items()}
 
 
-def _visits(bank: Bank, dice: _Dice) -> Iterator[tuple[str, str]]:
+def _visits(bank: Bank, rng: _Random) -> Iterator[tuple[str, str]]:
     """The patient and site of each report, without end."""
     number = 0
     while True:
         number += 1
-        site = dice.weighted(_shares(bank["site"]))
-        yield from [(f"P{number:05d}", site)] * dice.weighted(REPORTS_OF_A_PATIENT)
+        site = rng.weighted(_shares(bank["site"]))
+        yield from [(f"P{number:05d}", site)] * rng.weighted(REPORTS_OF_A_PATIENT)
 
 
-def _draw_labels(site: str, bank: Bank, dice: _Dice) -> _Labels:
+def _draw_labels(site: str, bank: Bank, rng: _Random) -> _Labels:
     return _Labels(
         site=site,
-        histology=dice.weighted(bank["site"][site]["histology"]),
-        grade=None if dice.chance(UNLABELLED_GRADE) else dice.weighted(_shares(bank["grade"])),
-        findings=sorted(code for code, share in _shares(bank["findings"]).items() if dice.chance(share)),
+        histology=rng.weighted(bank["site"][site]["histology"]),
+        grade=None if rng.chance(UNLABELLED_GRADE) else rng.weighted(_shares(bank["grade"])),
+        findings=sorted(code for code, share in _shares(bank["findings"]).items() if rng.chance(share)),
     )
 
 
-def _write_report(labels: _Labels, bank: Bank, dice: _Dice) -> tuple[str, list[_Span]]:
-    block, spans = _diagnosis(labels, bank, dice)
-    distractors = _distractors(labels, bank, dice)
-    spread = math.exp(LENGTH_SIGMA * NormalDist().inv_cdf(dice.random()))
+def _write_report(labels: _Labels, bank: Bank, rng: _Random) -> tuple[str, list[_Span]]:
+    block, spans = _diagnosis(labels, bank, rng)
+    distractors = _distractors(labels, bank, rng)
+    spread = math.exp(LENGTH_SIGMA * NormalDist().inv_cdf(rng.random()))
     pieces = min(SHORTEST + (MEDIAN - SHORTEST) * spread, LONGEST)
     room = pieces * CHARACTERS_A_PIECE - len(block) - sum(map(_size, distractors))
-    sections = _filler(room, bank, dice)
+    sections = _filler(room, bank, rng)
     for distractor in distractors:
-        sections.insert(dice.between(0, len(sections)), distractor)
+        sections.insert(rng.between(0, len(sections)), distractor)
     sentences = [sentence for section in sections for sentence in section]
 
-    cut = {"start": 0, "middle": len(sentences) // 2, "end": len(sentences)}[dice.weighted(POSITIONS)]
+    cut = {"start": 0, "middle": len(sentences) // 2, "end": len(sentences)}[rng.weighted(POSITIONS)]
     before = _print(sentences[:cut], earlier=[])
     after = _print(sentences[cut:], earlier=sentences[:cut])
     shifted = [span._replace(start=span.start + len(before), end=span.end + len(before)) for span in spans]
     return f"{before}{block}\n\n{after}".rstrip(), shifted
 
 
-def _diagnosis(labels: _Labels, bank: Bank, dice: _Dice) -> tuple[str, list[_Span]]:
+def _diagnosis(labels: _Labels, bank: Bank, rng: _Random) -> tuple[str, list[_Span]]:
     """The diagnosis block, and the place of each key phrase in it."""
-    findings = sorted(labels.findings, key=lambda _: dice.random())
+    findings = sorted(labels.findings, key=lambda _: rng.random())
     pairs = [("site", labels.site), ("histology", labels.histology), ("grade", labels.grade)]
-    block, spans = dice.pick(bank["diagnosis"]["headings"]) + ":", []
+    block, spans = rng.pick(bank["diagnosis"]["headings"]) + ":", []
     for task, label in pairs + [("findings", code) for code in findings]:
-        if label is None or dice.chance(UNSTATED):
+        if label is None or rng.chance(UNSTATED):
             continue
-        phrase = dice.pick(bank[task][label]["phrases"])
-        template = dice.pick(bank["diagnosis"][task])
+        phrase = rng.pick(bank[task][label]["phrases"])
+        template = rng.pick(bank["diagnosis"][task])
         block += "\n"
         start = len(block) + template.index("{}")
         block += template.format(phrase).capitalize()
         spans.append(_Span(task, label, start, start + len(phrase)))
-    return block.upper() if dice.chance(CAPITALS) else block, spans
+    return block.upper() if rng.chance(CAPITALS) else block, spans
 
 
-def _distractors(labels: _Labels, bank: Bank, dice: _Dice) -> list[list[_Sentence]]:
+def _distractors(labels: _Labels, bank: Bank, rng: _Random) -> list[list[_Sentence]]:
     """Up to two sections that mention labels which the report does not have."""
 
     def wording(task: str, label: str) -> str:
-        return dice.pick(bank[task][label]["phrases"])
+        return rng.pick(bank[task][label]["phrases"])
 
     def other(shares: dict[str, float], own: str | None) -> str:
-        return dice.weighted({label: share for label, share in shares.items() if label != own})
+        return rng.weighted({label: share for label, share in shares.items() if label != own})
 
     sections = []
-    if dice.chance(HISTORICAL):
+    if rng.chance(HISTORICAL):
         site = other(_shares(bank["site"]), labels.site)
-        sentence = dice.pick(bank["distractors"]["historical"]).format(
+        sentence = rng.pick(bank["distractors"]["historical"]).format(
             site=wording("site", site),
             histology=wording("histology", other(bank["site"][site]["histology"], labels.histology)),
             grade=wording("grade", other(_shares(bank["grade"]), labels.grade)),
         )
         sections.append([_Sentence("CLINICAL HISTORY", f" {sentence}")])
     absent = [code for code in bank["findings"] if code not in labels.findings]
-    if dice.chance(NEGATED):
+    if rng.chance(NEGATED):
         negations = [
-            dice.pick(bank["distractors"]["negated"]).format(wording("findings", code))
-            for code in dice.some(absent, dice.between(1, MOST_NEGATED))
+            rng.pick(bank["distractors"]["negated"]).format(wording("findings", code))
+            for code in rng.some(absent, rng.between(1, MOST_NEGATED))
         ]
         sections.append([_Sentence("COMMENT", f" {sentence}") for sentence in negations])
     return sections
 
 
-def _filler(room: float, bank: Bank, dice: _Dice) -> list[list[_Sentence]]:
+def _filler(room: float, bank: Bank, rng: _Random) -> list[list[_Sentence]]:
     """Sections of about `room` characters in all, and of two sentences at least."""
     gross, cassettes, *others = bank["sections"]
-    closing = dice.some(others, min(len(others), int(room / 600 + dice.random() * 1.5)))
-    ending = [_section(section, "", 2 + int(room / 1000), bank, dice) for section in closing]
+    closing = rng.some(others, min(len(others), int(room / 600 + rng.random() * 1.5)))
+    ending = [_section(section, "", 2 + int(room / 1000), bank, rng) for section in closing]
     room -= sum(map(_size, ending))
     sections: list[list[_Sentence]] = []
     for part in ascii_uppercase:
         for template in (gross, cassettes):
-            section = _section(template, part, dice.between(4, 10), bank, dice)
+            section = _section(template, part, rng.between(4, 10), bank, rng)
             while _size(section) > room and len(section) > (0 if sections else 2):
                 section.pop()
                 if not section:
@@ -218,19 +218,19 @@ def _filler(room: float, bank: Bank, dice: _Dice) -> list[list[_Sentence]]:
     return sections + ending
 
 
-def _section(template: Bank, part: str, count: int, bank: Bank, dice: _Dice) -> list[_Sentence]:
+def _section(template: Bank, part: str, count: int, bank: Bank, rng: _Random) -> list[_Sentence]:
     def fill(slot: re.Match[str]) -> str:
         match slot[1]:
             case "cm":
-                return f"{dice.between(0, 7)}.{dice.between(1, 9)}"
+                return f"{rng.between(0, 7)}.{rng.between(1, 9)}"
             case "count":
-                return str(dice.between(4, 18))
+                return str(rng.between(4, 18))
             case "grams":
-                return str(dice.between(8, 160))
-        return dice.pick(bank["slots"][slot[1]])
+                return str(rng.between(8, 160))
+        return rng.pick(bank["slots"][slot[1]])
 
     heading = template["heading"].format(part=part)
-    lines = [re.sub(r"{(\w+)}", fill, line) for line in dice.some(template["sentences"], count)]
+    lines = [re.sub(r"{(\w+)}", fill, line) for line in rng.some(template["sentences"], count)]
     return [
         _Sentence(heading, f"\n{part}{number}: {line}" if template.get("numbered") else f" {line}")
         for number, line in enumerate(lines, start=1)
