@@ -201,10 +201,13 @@ def leaks(study):
 
 @pytest.fixture(scope="module")
 def passes(tmp_path_factory):
-    """Every notebook on the synthetic corpus and on the marked table, side by side to halve the wait."""
+    """Every notebook on the synthetic corpus and on the marked table, side by side to halve the wait.
+
+    The first pass is that of a plain `pip install`, which brings no extras.
+    """
     synthetic, marked = tmp_path_factory.mktemp("synthetic"), tmp_path_factory.mktemp("marked")
     with (
-        running(synthetic, NOTEBOOKS, {"preset": "smoke"}) as first,
+        running(synthetic, NOTEBOOKS, {"preset": "smoke"}, extras=False) as first,
         running(
             marked, NOTEBOOKS, {"preset": "smoke", "try_it": True, **marked_parameters(marked)}
         ) as second,

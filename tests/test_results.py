@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.analysis.bootstrap import SEED_SPREAD, over_seeds
 from nbhelpers.models import catalogue
-from nbhelpers.study.published import SEED_SPREAD, over_seeds, runs_of, verdict
+from nbhelpers.study.published import runs_of, verdict
 from nbhelpers.study.reproducing import Reproduction
 
 ROOT = Path(__file__).parents[1]

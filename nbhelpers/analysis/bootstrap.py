@@ -227,16 +227,6 @@ def _intervals(scores: dict[str, np.ndarray], units: np.ndarray) -> pd.DataFrame
     return pd.DataFrame(rows, columns=["metric", *numbers]).astype(dict.fromkeys(numbers, float))
 
 
-def _defined(values: np.ndarray) -> np.ndarray:
-    """The resamples in which the metric exists."""
-    return values[1:][np.isfinite(values[1:])]
-
-
-def summary(values: np.ndarray) -> tuple[float, float, float]:
-    low, high = np.percentile(draws, [2.5, 97.5]) if (draws := _defined(values)).size else (np.nan, np.nan)
-    return values[0], low, high
-
-
 def _p_value(gap: np.ndarray, units: np.ndarray) -> float:
     """Two-sided, from the difference over its bootstrap standard error."""
     if np.isnan(error := standard_error(gap)):

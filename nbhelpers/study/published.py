@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import MARGIN, draw, numbered, summary
+from nbhelpers.analysis.bootstrap import MARGIN, RESAMPLES, SEED_SPREAD, draw, numbered, over_seeds
+from nbhelpers.analysis.intervals import difference_interval, score_interval
 from nbhelpers.analysis.ranking import ratio
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.storage import read_record
-from nbhelpers.study.overall import RESAMPLES
 from nbhelpers.training.material import labels_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -23,7 +23,6 @@ _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE
 _CLAIM = ["topic", "claim", "dataset", "first", "second", "seeds", "difference", "low", "high", "verdict"]
 _CLAIM += ["note", "encoder"]
 CHOICES = "choices.json"  # the preset, encoder and subset that all of a dataset's results share
-SEED_SPREAD = 0.018  # the most that the seed alone has moved a published run's mean score
 
 
 def verdict(low: float, high: float, floor: float = 0.0, *, one_seed: bool = False) -> str:
@@ -44,13 +43,6 @@ def sides_of(claim: dict[str, Any]) -> list[list[str]]:
 def runs_of(claim: dict[str, Any]) -> set[str]:
     first, second = sides_of(claim)
     return {*first, *second}
-
-
-def over_seeds(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(seeds, 1 + resamples) -> the mean over seeds. A resample draws seeds, as it does patients."""
-    drawn = rng.integers(len(scores), size=scores.shape)
-    drawn[:, 0] = range(len(scores))
-    return np.take_along_axis(scores, drawn, axis=0).mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -127,7 +119,7 @@ class Published:
             if set(tasks) <= set(seeds["tasks"].iloc[0]):
                 n, test = self._resampled(dataset, str(name), tasks, lengths)
                 val = np.mean([[each.get(task, np.nan) for task in tasks] for each in seeds["val_scores"]])
-                interval = summary(over_seeds(test, np.random.default_rng(0)))
+                interval = score_interval(over_seeds(test, np.random.default_rng(0)), n)
                 about = seeds["model"].iloc[0], _encoders(seeds), len(seeds), n, val
                 seconds = seeds["seconds"][seeds["machine"].isin(runs["machine"].mode()[:1])].astype(float)
                 spread = np.ptp(test[:, 0]) if len(seeds) > 1 else np.nan
@@ -168,10 +160,12 @@ class Published:
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
         spans, rng = claim.get("lengths", [(0, np.inf)] * 2), np.random.default_rng(0)
-        found = [
-            self._resampled(dataset, name, tasks, span)[1] for name, span in zip(names, spans, strict=True)
-        ]
-        difference, low, high = summary(over_seeds(found[0], rng) - over_seeds(found[1], rng))
+        patients, found = zip(
+            *(self._resampled(dataset, name, tasks, span) for name, span in zip(names, spans, strict=True)),
+            strict=True,
+        )
+        gaps = over_seeds(found[0], rng) - over_seeds(found[1], rng)
+        difference, low, high = difference_interval(gaps, min(patients))
         encoder, seeds = _encoders(runs[runs["name"].isin(names)]), min(map(len, found))
         if "lengths" in claim:
             names = [f"{name}, {a} to {b} pieces" for name, (a, b) in zip(names, spans, strict=True)]
