@@ -112,6 +112,24 @@ def copies_in(run: Path, task: str) -> set[str]:
     return set(documents["id"][repeats(documents, hashes, task)])
 
 
+def tray(workbook: Path) -> Path:
+    """Where format 2 kept coders' decisions until it had written them into the workbook."""
+    return workbook.with_name(f".{workbook.name}.entries")
+
+
+def waiting_entries(workbook: Path) -> list[Record]:
+    """The tray as lines of a journal. A file is named <time>-<process>, and a process saw only its own."""
+    entries: list[Record] = []
+    earlier: dict[tuple[str, str, str], list[str]] = {}
+    for path in sorted(tray(workbook).glob("*.json")):
+        with reading(path):
+            key, task, label = read_json(path)
+        own = earlier.setdefault((key, task, path.stem.partition("-")[2]), [])
+        entries.append({"id": path.stem, "key": key, "task": task, "label": label, "replaces": list(own)})
+        own.append(path.stem)
+    return entries
+
+
 def _family(model: str) -> str:
     first = model.partition("-")[0]
     return _FAMILY_OF.get(first, first)

@@ -109,7 +109,7 @@ def test_changing_the_document_and_the_method_changes_the_heat_map(chromium, tmp
     for model in ("bert-first", "hisan"):
         study.train(model)
     texts = list(study.documents.query("split == 'test'")["text"])
-    notebook = with_parameters("10_attention_rollout", "explained_documents = 3")
+    notebook = with_parameters("10_attention_rollout", "explained_documents, show_text = 3, True")
 
     with opened(notebook, tmp_path, chromium) as page:
         assert page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")

@@ -27,6 +27,7 @@ RISK = 0.025  # of a false "met"
 COLUMNS = ["checked", "accuracy", "low", "high", "target", "verdict", "passed", "sampled", "reports"]
 TRAINED = "Reports that the model was trained on, which count towards no verdict"
 DELETED = "the journal has an entry for a row that was deleted"
+GAP = "rows of the audit sample were deleted; put them back"
 _WORDS = {
     MET: "The target of {:.0%} is met.",
     SHORT: "This FALLS SHORT of the target of {:.0%}.",
@@ -87,15 +88,11 @@ def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
     problems = [(name, *problem) for name, file in files.items() for problem in file.problems]
     problems += _disagreements(reports)
 
-    # A row that is missing from one file may be in another: a workbook can be divided among coders.
-    keys = {row.key for file in files.values() for row in file.rows}
     unplaced: Counter[tuple[str, ...]] = Counter()
-    for name, file in files.items():
-        for entry in standing(file.unplaced.values()):
-            if entry.key not in keys:
-                unplaced.update([(entry.task,), (name, entry.task), (WHOLE,), (name, WHOLE)])
-                if entry.key:
-                    problems.append((name, *Problem(None, f"{entry.task}_coder", in_words([entry]), DELETED)))
+    for name, task, problem in _unplaced(files):
+        unplaced.update([(task,), (name, task), (WHOLE,), (name, WHOLE)])
+        if problem:
+            problems.append((name, *problem))
 
     by_task: Tally = defaultdict(Counter)
     by_month: Tally = defaultdict(Counter)
@@ -234,6 +231,27 @@ def _same_reports(files: dict[str, CodedFile]) -> list[list[tuple[str, Row]]]:
             seen[name, text] += 1
             reports[seen[name, text], text].append((name, row))
     return list(reports.values())
+
+
+def _unplaced(files: dict[str, CodedFile]) -> Iterator[tuple[str, str, Problem | None]]:
+    """The file and task of each entry without a row, and of each answer that was deleted from the sample."""
+    # A row that is missing from one file may be in another: a workbook can be divided among coders.
+    keys, draws, homes = set(), defaultdict(set), {}
+    for name, file in files.items():
+        for row in file.rows:
+            keys.add(row.key)
+            draws[row.batch].add(row.record.get("draw", 0))
+            homes[row.batch] = name
+    for name, file in files.items():
+        for entry in standing(file.unplaced.values()):
+            if not entry.key:  # it is in a cell, and its row has been named
+                yield name, entry.task, None
+            elif entry.key not in keys:
+                yield name, entry.task, Problem(None, f"{entry.task}_coder", in_words([entry]), DELETED)
+    for batch, drawn in draws.items():
+        name, missing = homes[batch], set(range(1, max(drawn))) - drawn
+        for task in files[name].codes:
+            yield from [(name, task, Problem(None, f"{task}_coder", "", GAP))] * len(missing)
 
 
 def _disagreements(reports: list[list[tuple[str, Row]]]) -> Iterator[tuple[Any, ...]]:

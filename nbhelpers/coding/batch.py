@@ -103,7 +103,7 @@ def code_file(
         audit_share: The share of all reports that coders check in full.
         seed: Another seed draws another audit sample.
         sheet: The worksheet, if several have these columns.
-        encoding: For a text file that is not UTF-8, UTF-16 or Windows-1252.
+        encoding: Of a text file, only if its letters look wrong: "cp1251", say.
         overwrite: Whether an existing output gives way. It is kept, as `replaced-<time>-<name>`.
         facility: The column of hospitals. Without it, every hospital counts as new.
         keep: Columns to carry over, such as the patient's.

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow.parquet as pq
 
+from nbhelpers import migrate
 from nbhelpers.coding import journal
 from nbhelpers.coding.journal import Entry, standing
 from nbhelpers.coding.writer import joined
@@ -144,8 +145,8 @@ def read_coded(source: str | os.PathLike[str], *, also: Sequence[str] = ()) -> C
     for task in tasks:
         _read_cells(coded, table, task)
     by_key = {row.key: row for row in rows}
-    for entry in journal.read_tray(path):
-        coded.add(by_key.get(entry.key), entry)
+    for entry in migrate.waiting_entries(path):
+        coded.add(by_key.get(entry["key"]), Entry(**entry))
     coded.read_journal()
     coded.problems += [*_entry_problems(coded), *_misnamed(coded, headers.values())]
     return coded

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from nbhelpers.data.files.documents import Label
-from nbhelpers.storage import read_json, reading
+from nbhelpers.storage import reading
 
 SHARED = 0o660  # colleagues of one group take turns at the same locks and journal
 
@@ -89,19 +89,3 @@ def _create(workbook: Path, batch: str) -> Path:
         with suppress(PermissionError):  # a network share may fix its modes
             path.chmod(mode | stat.S_IWGRP)
     return path
-
-
-def tray(workbook: Path) -> Path:
-    """Where format 2 kept decisions until it had written them into the workbook."""
-    return workbook.with_name(f".{workbook.name}.entries")
-
-
-def read_tray(workbook: Path) -> Iterator[Entry]:
-    """Each file is named <time>-<process>. Only within one process was the earlier decision seen."""
-    earlier: dict[tuple[str, str, str], list[str]] = {}
-    for path in sorted(tray(workbook).glob("*.json")):
-        with reading(path):
-            key, task, label = read_json(path)
-        own = earlier.setdefault((key, task, path.stem.partition("-")[2]), [])
-        yield Entry(path.stem, key, task, label, replaces=list(own))
-        own.append(path.stem)

@@ -49,6 +49,7 @@ class Review:
     needs_review: int = 0
     documents: int = 0
     answers_saved: int = 0
+    drawn: int = 0  # into the audit sample
     used: dict[str, set[float | None]] = field(default_factory=lambda: defaultdict(set))
     # By task or WHOLE, against the file's own labels; and apart, those of reports that were trained on.
     outcomes: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
@@ -81,6 +82,7 @@ class Review:
         outcomes[WHOLE][Outcome(passed, audited, self.report_target, all_right(rights))] += 1
         if audited:
             reason = reason or AUDIT
+            self.drawn += 1
         elif reason != LOW:
             self.answers_saved += len(self.targets) - len(flagged)
         self.documents += 1

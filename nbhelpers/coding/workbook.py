@@ -104,6 +104,8 @@ class Sheet:
         record |= {"fields": promises, "whole": [verdict.passed, self.review.report_target]}
         record |= {"audit": verdict.audited, "trained": verdict.trained, "keep": self.keep}
         record["copy"] = copy_mark(document.text)
+        if verdict.audited:  # so that the audit notices a gap
+            record["draw"] = self.review.drawn
         record["reading"] = {option: value for option, value in self.reading.items() if value}
         return row | {RECORD: json.dumps(record, separators=(",", ":"))}
 
@@ -130,7 +132,7 @@ class Sheet:
         for task, titles in self.titles.items():
             longest = 22 if self.model.specs[task].multilabel else min(max(map(len, titles)) + 2, 22)
             widths[task] = max(len(task) + 2, longest)
-            widths[f"{task}_needs_review"] = len(task) + 7  # the heading breaks before "review"
+            widths[f"{task}_needs_review"] = len(task) + 9  # its heading takes two lines
             widths[f"{task}_coder"] = max(len(task) + 7, longest)
             for ending in CANDIDATES:
                 widths[f"{task}{ending}_title"] = 30 if any(titles.values()) else 0

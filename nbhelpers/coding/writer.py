@@ -23,6 +23,7 @@ from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
+from nbhelpers import migrate
 from nbhelpers.coding import journal
 from nbhelpers.data.files.rows import EXCEL_CELL_LIMIT
 from nbhelpers.errors import InputError
@@ -112,8 +113,8 @@ def delivered(path: Path, overwrite: bool) -> Iterator[Path]:
 def _set_aside(path: Path) -> None:
     # The name comes last, so that a pattern for the months' files does not find this one.
     earlier = path.rename(path.with_name(f"replaced-{datetime.now():%Y%m%d-%H%M%S-%f}-{path.name}"))
-    if journal.tray(path).exists():
-        journal.tray(path).rename(journal.tray(earlier))
+    if migrate.tray(path).exists():
+        migrate.tray(path).rename(migrate.tray(earlier))
     log(f"The earlier {path.name} may hold coders' work, and is kept as {earlier.name}.")
 
 

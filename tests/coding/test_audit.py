@@ -159,6 +159,17 @@ def test_blank_and_misplaced_entries_cannot_make_a_target_met(month, type_in):
         assert site["low"] > 0.8 and site["verdict"] == "cannot be told"
 
 
+def test_deleting_the_model_s_errors_cannot_make_a_target_met(month, type_in, tmp_path):
+    path = type_in(month(audit_share=1, target=0.8, tasks="site"), lambda row: {"site_coder": row["site"]})
+    rows = pd.read_excel(path)
+    rows[10:].to_excel(tmp_path / "kept.xlsx")
+    rows[:10].to_excel(tmp_path / "rest.xlsx")
+    audit = nb.audit(tmp_path / "kept.xlsx")
+    assert audit.fields.loc["site", "verdict"] == "cannot be told" and "were deleted" in repr(audit)
+    divided = nb.audit(tmp_path / "kept.xlsx", tmp_path / "rest.xlsx")
+    assert divided.problems.empty and divided.fields.equals(nb.audit(path).fields)
+
+
 def test_a_hospital_that_falls_short_fails_the_audit(month, new, type_in):
     source = new.assign(Hospital=["South"] * 7 + ["North"] * 33)
     path = month(source=source, audit_share=1, target=0.5, facility="Hospital", tasks="site")

@@ -127,7 +127,7 @@ def test_a_renamed_workbook_keeps_its_journal_and_a_deleted_row_s_entry_is_named
     book["coded"].delete_rows(2)
     book.save(path)
     assert labels(path) == ["C50", None, None]
-    assert nb.audit(path).problems["entry"].tolist() == ["C34 (A)"]
+    assert nb.audit(path).problems["entry"].tolist() == ["C34 (A)", ""]  # and the gap in the sample
 
 
 def test_a_copy_holds_everything_without_the_journal(audited, open_desk, type_in, sort_visible, tmp_path):
