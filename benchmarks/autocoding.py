@@ -1,15 +1,18 @@
 """Does `autocoder` keep its promise? Each part writes a table into results/autocoding/.
 
-Usage: python benchmarks/autocoding.py DATA_DIR STUDIES [test] [left-out] [hospitals] [simulation]
+Usage: python benchmarks/autocoding.py DATA_DIR STUDIES [test] [kinds] [left-out] [hospitals] [simulation]
 
-`test` trains in STUDIES/tcga and STUDIES/pathrep, unless the runs are there. The other studies are temporary.
+`test` and `kinds` train in STUDIES/tcga and STUDIES/pathrep, unless the runs are there. The other studies are temporary.
 """
 
 import sys
 import tempfile
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 import nbhelpers as nb
+from nbhelpers.inference.doubts import Doubts
 
 RESULTS = Path(__file__).parents[1] / "results" / "autocoding"
 TARGET = 0.97
@@ -32,19 +36,35 @@ def share(measure: str, outcomes: pd.Series, aim: str = "") -> Row:
     return measure, outcomes.mean(), *interval, len(outcomes), aim
 
 
-def coded(study: nb.Study, run: nb.Run, tasks: list[str]) -> pd.DataFrame:
-    """A row for each labelled test answer, as it would be coded at the report's own hospital."""
-    model, test = nb.load_model(run.path), study.documents.query("split == 'test'")
-    doubted = np.array(model.doubts(*model.read(list(test["text"])))) != ""
-    hospitals = [None] * len(test) if study.facilities is None else study.facilities[test.index]
-    found, tables = run.predictions().set_index(test.index), []
+def reasons_for(
+    model: nb.Model, texts: list[str], tasks: list[str], hospitals: Sequence | None
+) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
+    """-> the answers, and why each needs review: under the whole rule, and under parts of it."""
+    answers, doubts = model.predict(texts), model.doubts_by_task(*model.read(texts), tasks)
+    review = partial(nb.review_reasons, model, answers, targets=dict.fromkeys(tasks, TARGET))
+    # The novelty detector alone, to measure what the doubts about a report's statements add to it.
+    novelty = Doubts(model.doubter.novelty)
+    plain = replace(model, doubter=novelty)
+    with patch("nbhelpers.inference.doubts.tumour_passages", return_value=[]):
+        unfamiliar = plain.doubts_by_task(*model.read(texts), tasks)
+    return answers, {
+        "passed": review(doubts, facilities=hospitals),
+        "passed_as_new": review(doubts),
+        "familiar": review(unfamiliar, facilities=hospitals),
+        "sure": review(doubts.map(lambda _: ""), facilities=hospitals),
+    }
+
+
+def coded(study: nb.Study, run: nb.Run, tasks: list[str], labelled: bool = True) -> pd.DataFrame:
+    """A row for each test answer with a label (or without), as it would be coded at its own hospital."""
+    test = study.documents.query("split == 'test'")
+    hospitals = None if study.facilities is None else study.facilities[test.index]
+    answers, reasons = reasons_for(nb.load_model(run.path), list(test["text"]), tasks, hospitals)
+    tables = []
     for task in tasks:
-        confidence = found[f"{task}_confidence"]
-        own = np.array([model.cutoff(task, TARGET, hospital) for hospital in hospitals], float)
-        table = pd.DataFrame({"task": task, "right": found[task] == test[task], "sure": confidence >= own})
-        table["passed"] = table["sure"] & ~doubted
-        table["passed_as_new"] = (confidence >= (model.cutoff(task, TARGET) or np.inf)) & ~doubted
-        tables.append(table[test[task].notna()])
+        columns = {name: each[task] == "" for name, each in reasons.items()}
+        table = pd.DataFrame(columns | {"task": task, "right": answers[task] == test[task].to_numpy()})
+        tables.append(table.set_axis(test.index)[test[task].notna() == labelled])
     return pd.concat(tables)
 
 
@@ -80,6 +100,38 @@ def test(data_dir: str, studies: Path) -> Iterator[Row]:
         yield share(f"pathrep {task}: accuracy", labelled[task] == labelled[f"{task}_truth"], aim)
 
 
+def kinds(data_dir: str, studies: Path) -> Iterator[Row]:
+    """Reports that a model must not code alone: written ones, and test reports joined in pairs."""
+    _, study = tcga(data_dir, studies)
+    run, tasks = study.train("autocoder"), ["site", "laterality", "histology"]
+    model, test = nb.load_model(run.path), study.documents.query("split == 'test'")
+    written = tomllib.loads(Path(__file__).with_name("doubtful_reports.toml").read_text(encoding="utf-8"))
+    frames = written.pop("frames")
+    sets = {
+        f"{kind}, written": (
+            each["task"],
+            [frames[n % len(frames)].format(*parts) for n, parts in enumerate(each["reports"])],
+        )
+        for kind, each in written.items()
+    }
+    left, right = (test.query("site == 'C50' and laterality == @side")["text"] for side in ("left", "right"))
+    sets["both breasts, joined"] = "laterality", [f"{a} {b}" for a, b in zip(left, right, strict=False)]
+    shuffled = test.sample(frac=1, random_state=0)
+    pairs = zip(shuffled[:150].itertuples(), shuffled[150:300].itertuples(), strict=True)
+    sets["two organs, joined"] = "site", [f"{a.text} {b.text}" for a, b in pairs if a.site != b.site]
+    known = study.facilities[study.documents["split"] == "train"].mode()[0]  # it has the laxer cut-offs
+    for name, (task, texts) in sets.items():
+        reasons = reasons_for(model, texts, tasks, [known] * len(texts))[1]
+        yield share(f"{name}: {task} passed, by novelty alone", reasons["familiar"][task] == "")
+        yield share(f"{name}: {task} passed", reasons["passed"][task] == "", "0.1 at most")
+    blank = coded(study, run, tasks, labelled=False).query("task == 'laterality'")
+    yield share("side left blank: passed, by novelty alone", blank["familiar"])
+    yield share("side left blank: passed", blank["passed"], "0.1 at most")
+    for task, answers in coded(study, run, tasks).groupby("task", sort=False):
+        cost = answers["familiar"] & ~answers["passed"]
+        yield share(f"ordinary reports, {task}: share that these doubts cost", cost, "0.05 at most")
+
+
 def left_out(data_dir: str, studies: Path) -> Iterator[Row]:
     """Every report of eight cancers joins test. No hospital is given, which leaves the laxer cut-off."""
     corpus, study = tcga(data_dir, studies)
@@ -91,15 +143,15 @@ def left_out(data_dir: str, studies: Path) -> Iterator[Row]:
     for column, words, aim in [("sure", "without", ""), ("passed", "with", "35 at most")]:
         wrong = (theirs[column] & ~theirs["right"]).sum()
         yield (
-            f"left-out cancers: wrong sites passed, {words} the flag",
+            f"left-out cancers: wrong sites passed, {words} doubts",
             wrong,
             np.nan,
             np.nan,
             len(theirs),
             aim,
         )
-    cost = ordinary["sure"] & ~ordinary["passed"]
-    yield share("other cancers: share that the flag costs", cost, "0.05 at most")
+    cost = ordinary["sure"] & ~ordinary["familiar"]
+    yield share("other cancers: share that the flag for unfamiliar text costs", cost, "0.05 at most")
 
 
 def hospitals(data_dir: str, studies: Path) -> Iterator[Row]:
@@ -116,14 +168,27 @@ def hospitals(data_dir: str, studies: Path) -> Iterator[Row]:
 
 def simulation(*_: object) -> Iterator[Row]:
     """Every answer is right with a chance of 96.9%, so any cut-off for 97% is false."""
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for size in (150, 600, 3000):
-        found = [nb.cutoff(dice.random(size), dice.random(size) < 0.969, target=TARGET) for _ in range(5000)]
+        found = [nb.cutoff(rng.random(size), rng.random(size) < 0.969, target=TARGET) for _ in range(5000)]
         yield share(f"false certification from {size:,} answers", pd.Series(found).notna(), "0.05 at most")
+    for name, sizes in {"four": [4] * 300, "one or ten": [1] * 400 + [10] * 60}.items():
+        patients, found = np.repeat(np.arange(len(sizes)), sizes), []
+        for _ in range(5000):
+            confidence, correct = rng.random(len(sizes))[patients], rng.random(len(sizes))[patients] < 0.969
+            found.append(nb.cutoff(confidence, correct, target=TARGET, groups=patients))
+        measure = f"false certification, {name} like reports a patient"
+        yield share(measure, pd.Series(found).notna(), "0.05 at most")
 
 
 if __name__ == "__main__":
-    parts = {"test": test, "left-out": left_out, "hospitals": hospitals, "simulation": simulation}
+    parts = {
+        "test": test,
+        "kinds": kinds,
+        "left-out": left_out,
+        "hospitals": hospitals,
+        "simulation": simulation,
+    }
     if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(parts):
         sys.exit(__doc__)
     RESULTS.mkdir(parents=True, exist_ok=True)
