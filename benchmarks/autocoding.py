@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/autocoding.py DATA_DIR STUDIES [test] [kinds] [left-out] [hospitals] [simulation]
 
-`test` and `kinds` train in STUDIES/tcga and STUDIES/pathrep, unless the runs are there. The other studies are temporary.
+`test` and `kinds` keep their runs in STUDIES/tcga and STUDIES/pathrep. The other studies are temporary.
 """
 
 import sys
