@@ -32,6 +32,8 @@ def real_data():
 def on_cpu():
     """Tests demand float32 equality, which a GPU does not give. The notebooks' tests still use one."""
     with pytest.MonkeyPatch.context() as patch:
+        if not pytest.importorskip("torch").cuda.is_available():  # a GPU that torch cannot use stops training
+            patch.setenv("CUDA_VISIBLE_DEVICES", "-1")
         patch.setattr("torch.accelerator.current_accelerator", lambda check_available=False: None)
         yield
 
