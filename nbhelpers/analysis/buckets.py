@@ -12,7 +12,17 @@ NAMES = ("0-249", "250-511", "512-999", "1000+")
 
 
 def length_buckets(lengths: Any) -> pd.Series:
-    """Each length's bucket, as an ordered categorical that keeps the empty buckets, and a Series' index."""
+    """Put each document in one of Miller et al.'s four buckets of length.
+
+    Args:
+        lengths: Each document's length in word pieces, as `study.lengths()` gives it.
+
+    Returns:
+        Each document's bucket, as an ordered categorical that keeps the empty buckets.
+
+    Example:
+        >>> study.documents.groupby(nb.length_buckets(study.lengths())).size()
+    """
     numbers = pd.to_numeric(pd.Series(lengths), errors="coerce").astype(float)
     buckets = pd.cut(numbers, EDGES, right=False, labels=NAMES)
     if bad := int(buckets.isna().sum()):

@@ -207,12 +207,19 @@ _RULES = {"gao": _GAO, "light": _LIGHT}
 
 
 def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = NEWEST_RULES) -> str:
-    """The cleaned words of `text`, joined by single spaces.
+    """Clean a report as a model does. This is not de-identification.
 
-    Both modes repair broken and escaped characters, drop XML tags and identifier elements, and turn
-    MIMIC's de-identification marks into `deidentified`. `gao` goes on to lowercase ASCII, with
-    `floattoken` for decimals, `largeinttoken` for integers above 100, and `.?!,:;()%/+=` as words.
-    `text_rules` is the setting of that name: pass a run's, to see the text as that run does.
+    Args:
+        text: One report.
+        mode: "light" repairs broken characters, drops markup, and turns MIMIC's marks into `deidentified`.
+            "gao" goes on to lowercase ASCII, with `floattoken` for decimals and `largeinttoken` above 100.
+        text_rules: The version of the rules. Pass a run's setting, to see the text as that run does.
+
+    Returns:
+        The cleaned words, joined by single spaces.
+
+    Example:
+        >>> nb.clean_text("Tumour size: 2.5 cm")
     """
     for rule in _rules_for(text, mode, text_rules):
         if (rule.matches_ascii or not text.isascii()) and rule.needs in text:

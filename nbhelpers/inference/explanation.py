@@ -14,7 +14,13 @@ from nbhelpers.models.tokens import Token, Weighing, by_word
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Made by `Model.explain`. docs/api.md describes its attributes."""
+    """Each word's part in a label. Made by `Model.explain`, and displayed as a heat map.
+
+    Attributes:
+        table: A row a word, the same for every model: word, start, end, weight, read. Weights sum to 1.
+        pieces: The same for the model's own tokens, with `special`.
+        probabilities, model, task, label, method, layer: What was explained, and how.
+    """
 
     model: str
     task: str
@@ -28,9 +34,17 @@ class Explanation:
     _even: bool = field(repr=False)
 
     def to_html(self, *, pieces: bool = False, threshold: float = 0.0) -> str:
-        """A heat map of the text or, with `pieces`, of the model's own tokens.
+        """Draw the heat map. What the model never read is grey.
 
-        Weights under `threshold` times the largest are left uncoloured.
+        Args:
+            pieces: Show the model's own tokens in place of the text.
+            threshold: Weights under this share of the largest stay uncoloured.
+
+        Returns:
+            HTML without scripts.
+
+        Example:
+            >>> model.explain(text, task="site").to_html(threshold=0.2)
         """
         if not 0 <= threshold <= 1:
             raise InputError(

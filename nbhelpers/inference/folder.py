@@ -87,10 +87,18 @@ def certified_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
 
 
 def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
-    """Load an exported model or a run folder. `machine` takes device, precision and tokens_per_pass.
+    """Load a trained model, checking every file against its hash.
 
-    With precision "int8" or "bfloat16" an encoder predicts faster and less exactly. Where it cannot, a line
-    says why, and the model predicts as usual; `Model.precision` tells which.
+    Args:
+        path: An exported folder, or a run's `path`.
+        **machine: `device`, `tokens_per_pass` and `precision`. With "int8" or "bfloat16" an encoder predicts
+            faster and less exactly. Where it cannot, a line says why, and it predicts as usual.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> model = nb.load_model("models/site", precision="int8")
     """
     folder = Path(path).expanduser()
     if (folder / "run.json").is_file():

@@ -43,9 +43,15 @@ def facility_key(facility: object) -> str:
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """Made by `load_model`. `id` tells this trained model from any other.
+    """A trained model: raw text in, labels out. Made by `nb.load_model`.
 
-    docs/api.md lists what is public; the rest serves the package.
+    Attributes:
+        name, id: Its kind, and what tells it from any other trained model.
+        tasks: Each task's kind, "single" or "multi".
+        methods: The ways to explain it, its natural one first.
+        synthetic: Whether it was trained on synthetic reports.
+        notices: Sentences that its users must see.
+        precision: "int8" or "bfloat16", if that was asked for and is in use.
     """
 
     name: str
@@ -84,15 +90,32 @@ class Model:
         return f"Model({self.id!r}, tasks={self.tasks})"
 
     def predict_proba(self, texts: Texts) -> dict[str, pd.DataFrame]:
-        """For each task, a row a text and a column a label."""
+        """Give every label's probability.
+
+        Args:
+            texts: Raw texts, which the model cleans. A Series or dict keeps its index.
+
+        Returns:
+            For each task, a row a text and a column a label.
+
+        Example:
+            >>> model.predict_proba(["Left breast: ductal carcinoma."])["site"]
+        """
         raw, index = _listed(texts)
         _, found = self.read(raw)
         return {name: pd.DataFrame(found[name], index, task.labels) for name, task in self.specs.items()}
 
     def predict(self, texts: Texts) -> pd.DataFrame:
-        """For each task its label or list of labels, and the calibrated chance that this answer is right.
+        """Give each task's answer, and the calibrated chance that it is right.
 
-        A text with nothing in it gets no label and a confidence of 0.
+        Args:
+            texts: Raw texts, which the model cleans. A Series or dict keeps its index.
+
+        Returns:
+            A row a text: <task> and <task>_confidence. An empty text gets no label and a confidence of 0.
+
+        Example:
+            >>> model.predict(["Left breast: ductal carcinoma."])
         """
         raw, index = _listed(texts)
         return self.answers(*self.read(raw), index)
@@ -115,7 +138,21 @@ class Model:
         method: str | None = None,
         layer: int | None = None,
     ) -> Explanation:
-        """A weight for each word of a raw text: by default for the top label, by the first of `methods`."""
+        """Weigh each word's part in a label.
+
+        Args:
+            text: One raw text.
+            task: Needed if the model has several.
+            label: By default the likeliest.
+            method: One of `methods`; by default the first. docs/methods.md describes them.
+            layer: For "self-attention", "product" and "rollout": from 1, and by default the last.
+
+        Returns:
+            An `Explanation`, which displays as a heat map. It holds the text.
+
+        Example:
+            >>> model.explain("Left breast: ductal carcinoma.", task="site")
+        """
         if task is None and len(self.tasks) > 1:
             raise InputError(f"This model has several tasks. Give task= one of: {', '.join(self.tasks)}.")
         task = next(iter(self.tasks)) if task is None else task
@@ -140,9 +177,18 @@ class Model:
         return explanation(self.name, self.specs[task], method, layer, text, found)
 
     def cutoff(self, task: str, target: float = 0.97, facility: object = None) -> float | None:
-        """The confidence from which held-out answers showed the target accuracy; None if they never did.
+        """Give the confidence from which held-out answers showed a target accuracy.
 
-        Where new hospitals have stricter cut-offs, any `facility` but a known one gets those.
+        Args:
+            task: Its name.
+            target: A whole percentage from 0.50 to 0.99.
+            facility: The report's hospital. Any but a known one gets the stricter cut-off, if there are two.
+
+        Returns:
+            The cut-off, or None if the target was never shown.
+
+        Example:
+            >>> model.cutoff("site", target=0.95)
         """
         if task not in self.tasks:
             raise unknown("task", task, self.tasks)
@@ -180,7 +226,19 @@ class Model:
         probabilities: Mapping[str, np.ndarray],
         tasks: Iterable[str] | None = None,
     ) -> pd.DataFrame:
-        """As `doubts`, with a column a task: some doubts are about one answer, and leave the others be."""
+        """Say why each answer needs review whatever its confidence. Some doubts are about one task only.
+
+        Args:
+            cleaned: The cleaned texts, from `read`.
+            probabilities: Each task's probabilities for them, from `read`.
+            tasks: The tasks that are being coded; by default all.
+
+        Returns:
+            A row a report and a column a task, with a reason or "".
+
+        Example:
+            >>> model.doubts_by_task(*model.read(["Left breast: carcinoma. Right breast: carcinoma."]))
+        """
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
@@ -202,7 +260,17 @@ class Model:
         return np.isin(text_hashes(texts), self.doubter.trained).tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
-        """-> the cleaned texts, and each task's probabilities."""
+        """Clean texts and score them, for `doubts`.
+
+        Args:
+            raw: The texts.
+
+        Returns:
+            The cleaned texts, and each task's probabilities as an array (texts, labels).
+
+        Example:
+            >>> cleaned, probabilities = model.read(["Left breast: ductal carcinoma."])
+        """
         texts = [self.view.read(text) for text in raw]
         return [text.cleaned for text in texts], self.classifier.probabilities(
             texts, list(self.specs.values())

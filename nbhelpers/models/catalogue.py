@@ -58,9 +58,15 @@ def recipe(model: str) -> Recipe:
 
 
 def register_model(name: str, *, body: str, head: type) -> None:
-    """Let `study.train(name)` and `load_model` build a head of your own on "bert", "cnn" or "hisan".
+    """Let `study.train` and `load_model` build a head of your own, for as long as this process lasts.
 
-    `head(width, labels)` must give a `layers.Head`. The registration lasts as long as this process.
+    Args:
+        name: The new model's name.
+        body: "bert", "cnn" or "hisan".
+        head: A subclass of `nb.layers.Head`, built as `head(width, labels)`. See docs/extending.md.
+
+    Example:
+        >>> nb.register_model("my-pool", body="bert", head=TokenMax)
     """
     from nbhelpers.models.neural.heads import Head
 

@@ -106,7 +106,18 @@ class Pieces:
 
 
 def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny") -> list[list[str]]:
-    """Each text as the encoder's pieces, without cleaning or special tokens."""
+    """Split texts as an encoder does, without cleaning or special tokens.
+
+    Args:
+        texts: The texts.
+        encoder: A short name, hub id or folder.
+
+    Returns:
+        Each text's word pieces.
+
+    Example:
+        >>> nb.split_into_pieces(["adenocarcinoma"])
+    """
     pieces = Pieces.of(str(encoder))
     return [pieces.split(text) for text in ([texts] if isinstance(texts, str) else texts)]
 

@@ -37,7 +37,17 @@ _HISTORY = ["part", "epoch", "loss", "val_score", "seconds"]
 
 
 class Run:
-    """Made by `Study.train`. docs/api.md lists what is public; the rest serves the package."""
+    """One model, trained once. Made by `Study.train`.
+
+    Attributes:
+        name: The model, and what sets this run apart from the preset: "cnn (filters=100, seed=1)".
+        model, encoder, tasks, seed, settings, scratch, path, corpus: As it was asked for. An ensemble's
+            `settings["weights"]` has each task's weights.
+        splits: Those that it has answers for.
+        history: part, epoch, loss, val_score, seconds; empty for a model without epochs.
+        val_scores: Each task's accuracy or micro-F1 on val.
+        seconds, parameters: The training time (an ensemble's is its members'), and the size.
+    """
 
     def __init__(self, path: Path) -> None:
         record = read_record(path / "run.json")
@@ -99,7 +109,17 @@ class Run:
             return pd.read_parquet(self._whole("history.parquet"))
 
     def predictions(self, split: str = "test") -> pd.DataFrame:
-        """A row a document: id, the share that was read, and each task's answer, confidence and truth."""
+        """Give the saved answers for a split.
+
+        Args:
+            split: "test" or "val".
+
+        Returns:
+            A row a document: id, share_read, and for each task <task>, <task>_confidence and <task>_truth.
+
+        Example:
+            >>> run.predictions().query("site != site_truth")
+        """
         saved, calibrations = self.documents(split), self._model["calibrations"]
         table = saved[["id", "share_read"]].copy()
         for number, name in enumerate(self.tasks):
@@ -113,12 +133,33 @@ class Run:
         return table
 
     def probabilities(self, task: str, split: str = "test") -> pd.DataFrame:
-        """A row a document, by id, and a column a label."""
+        """Give a task's saved probabilities.
+
+        Args:
+            task: Its name.
+            split: "test" or "val".
+
+        Returns:
+            A row a document, by id, and a column a label.
+
+        Example:
+            >>> run.probabilities("site").max(axis=1)
+        """
         ids = pd.Index(self.documents(split)["id"])
         return pd.DataFrame(self.array(task, split), ids, self.task(task).labels)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write the model, without any document's predictions, to a folder of its own."""
+        """Write the model to a folder that needs no corpus, encoder or network, and holds no predictions.
+
+        Args:
+            path: A new folder, or one that holds this very model.
+
+        Returns:
+            That folder.
+
+        Example:
+            >>> model = nb.load_model(run.export("models/site"))
+        """
         # Loaded and saved, not copied: that refuses a damaged one, and writes today's format.
         model, target = load_model(self.path), Path(path).expanduser().absolute()
         if target.is_file() or (target.is_dir() and any(target.iterdir())):

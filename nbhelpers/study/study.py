@@ -37,7 +37,17 @@ Runs = Iterable[Run | str] | Run | str | None
 
 
 class Study:
-    """Made by `Study.create` or `Study.open`. docs/api.md lists its attributes."""
+    """One corpus, its split, a preset, and the runs trained on them. Made by `create` or `open`.
+
+    Attributes:
+        documents: id, patient, text, split, and a column a task.
+        tasks: Each task's kind, "single" or "multi".
+        runs: The finished runs.
+        evidence, titles, notes, facilities: As in the corpus.
+        path, name, synthetic, preset, encoder, split_seed: As the study was made.
+        made: The date, if it was recorded.
+        corpus: The words by which figures name the data.
+    """
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path = path
@@ -70,7 +80,23 @@ class Study:
         train_share: float = 0.70,
         val_share: float = 0.15,
     ) -> "Study":
-        """Start a study, or reopen the folder if it holds this very one."""
+        """Start a study, or reopen the folder if it holds this very one.
+
+        Args:
+            path: A folder. One that holds another study is refused.
+            corpus: What `nb.load_corpus` gives.
+            preset: The models' sizes and training settings: see docs/settings.md.
+            encoder: A short name, hub id or folder, in place of the preset's.
+            split_seed: Decides which patients go to val and test, unless the corpus has a split or dates.
+            train_share: The share of patients to train on.
+            val_share: The share to make choices on. The rest are test.
+
+        Returns:
+            The study.
+
+        Example:
+            >>> study = nb.Study.create("runs/demo", nb.load_corpus("synthetic"))
+        """
         if not isinstance(corpus, Corpus):
             raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
         values = config.read_preset(preset)
@@ -89,6 +115,17 @@ class Study:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a study that was made before.
+
+        Args:
+            path: Its folder.
+
+        Returns:
+            The study.
+
+        Example:
+            >>> study = nb.Study.open("runs/demo")
+        """
         folder = Path(path).expanduser().resolve()
         if not (folder / "study.json").is_file():
             raise InputError(f"There is no study in {path}. Run 01_data_prep first, with the same study_dir.")
@@ -151,11 +188,33 @@ class Study:
         return sorted(kept, key=lambda run: (order.get(run.model, len(order)), run.name))
 
     def settings(self, model: str, **changes: Any) -> dict[str, Any]:
-        """The settings that `train` would use."""
+        """Show the settings that `train` would use.
+
+        Args:
+            model: A model's name.
+            **changes: Settings in place of the preset's.
+
+        Returns:
+            Each setting's value.
+
+        Example:
+            >>> study.settings("cnn", filters=100)
+        """
         return catalogue.resolve(model, self._preset, changes).model_dump(mode="json")
 
     def lengths(self, *, encoder: str | None = None, download: bool = True) -> pd.Series:
-        """Each cleaned document's uncut length in an encoder's pieces, aligned with `documents`."""
+        """Count each cleaned document's word pieces, uncut.
+
+        Args:
+            encoder: Whose tokenizer to use; by default the study's.
+            download: False refuses an encoder that is not on this machine.
+
+        Returns:
+            The lengths, aligned with `documents`.
+
+        Example:
+            >>> (study.lengths() > 510).mean()
+        """
         settings = catalogue.resolve("bert-first", self._preset, {"encoder": encoder})
         if not (download or hub.is_here(settings.encoder)):
             raise InputError(f"Encoder {settings.encoder!r} is not on this machine. Pass download=True.")
@@ -170,16 +229,36 @@ class Study:
     def train(
         self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
     ) -> Run:
-        """Train a model, or return the same request's finished run. A setting of None is the preset's.
+        """Train a model, or return the finished run of the same request.
 
-        `model` is a model's name, or a scikit-learn estimator of raw texts, which then needs `name=`.
+        Args:
+            model: A model's name, or a scikit-learn estimator of raw texts, which then needs `name=`.
+            tasks: By default all.
+            seed: Of the training. It never moves the split.
+            scratch: Keep the run out of `runs` until it is asked for without this.
+            **settings: In place of the preset's: see docs/settings.md. None is the preset's.
+
+        Returns:
+            The run.
+
+        Example:
+            >>> run = study.train("bert-max-pool", max_windows=4, seed=1)
         """
         return self._run(self.trainer(model, tasks=tasks, seed=seed, scratch=scratch, **settings))
 
     def add_predictions(self, name: str, predictions: Source) -> Run:
-        """Make a run of outside answers: a DataFrame or file with a column `id` and one for each task.
+        """Make a run of outside answers, such as a language model's.
 
-        It must cover the test split, and val wholly or not at all. A blank answer is wrong.
+        Args:
+            name: The run's name.
+            predictions: A DataFrame or file with a column `id` and one for each task. It must cover the test
+                split, and val wholly or not at all. A blank answer is wrong.
+
+        Returns:
+            The run, which can be scored and compared.
+
+        Example:
+            >>> study.add_predictions("vendor", "answers.csv")
         """
         answers = read_answers(predictions, self.material)
         request = Request.of_own(name, "answers", list(answers), 0, answers)
@@ -253,7 +332,19 @@ class Study:
         return self._titled(table, split)
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
-        """How many labels each macro average runs over, and how many the train split never held."""
+        """Count the labels that each macro average and ROC-AUC runs over.
+
+        Args:
+            split: "test" or "val".
+            tasks: By default all.
+            ids: Count only in these documents of the split.
+
+        Returns:
+            A row a task: possible, present, common, scored_by_auc, and unseen in train.
+
+        Example:
+            >>> study.label_counts(tasks="site")
+        """
         return self._sample(split, tasks, ids).label_counts()
 
     @cached_property
