@@ -42,6 +42,8 @@ _WITHDRAWN = re.compile(
     r"|diagnosis (?:is|was|has been) (?:amended|revised|corrected|changed|withdrawn|retracted))\b"
 )
 _SIDES = re.compile(r"\b(?:left|lt)\b"), re.compile(r"\b(?:right|rt)\b")
+_BOTH = re.compile(r"\b(?:bilateral(?:ly)?|both(?= \w+s\b))\b")
+_ANY_SIDE = re.compile("|".join(each.pattern for each in (*_SIDES, _BOTH)))
 
 
 def cancer_statements(cleaned: str) -> list[int]:
@@ -54,7 +56,7 @@ def cancer_statements(cleaned: str) -> list[int]:
 
 
 def tumour_passages(cleaned: str) -> list[str]:
-    """If it states a cancer more than once, the stretches of text round each. A metastasis is no new one."""
+    """Where it may state several tumours, the stretches of text round each. A metastasis is no new one."""
     text, passages, statements, end = cleaned.lower(), [], 0, 0
     for place in cancer_statements(cleaned):
         if place < end:
@@ -62,8 +64,13 @@ def tumour_passages(cleaned: str) -> list[str]:
         stop = _CLAUSE_END.search(text, place, place + _PASSAGE_END)
         start, end = end, stop.end() if stop else place + _PASSAGE_END
         statements += 1
-        if "metasta" not in _clause_before(text, place) + text[place:end]:
-            passages += [text[max(place - before, start) : end] for before in _PASSAGE_STARTS]
+        clause = _clause_before(text, place) + text[place:end]
+        if "metasta" in clause:
+            continue
+        passages += [text[max(place - before, start) : end] for before in _PASSAGE_STARTS]
+        if _BOTH.search(clause) or all(side.search(clause) for side in _SIDES):
+            statements += 1  # one clause for two sides is read as one for each
+            passages += [_ANY_SIDE.sub(side, clause) for side in ("left", "right")]
     return list(dict.fromkeys(passages)) if statements > 1 else []
 
 

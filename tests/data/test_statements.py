@@ -64,6 +64,12 @@ def test_each_tumour_has_its_own_passage_and_a_metastasis_has_none():
     assert tumour_passages("Left breast: carcinoma. Right breast: no carcinoma.") == []
 
 
+@pytest.mark.parametrize("text", ["Bilateral breast carcinoma", "Left and right breast carcinoma"])
+def test_one_clause_for_both_sides_is_read_for_each(text):
+    sides = [{"left", "right"} & set(passage.split()) for passage in tumour_passages(text)]
+    assert {"left"} in sides and {"right"} in sides
+
+
 def test_the_checks_are_off_where_training_reports_would_trip_them():
     cancers = ["Lung: adenocarcinoma."] * 80
     assert usual_statements(cancers) == (True, True)
