@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 from nbhelpers.data.copies import repeats, text_hashes, word_hash
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.data.statements import usual_statements
-from nbhelpers.settings import ENCODERS, HUB_ID
+from nbhelpers.settings import ENCODERS, HUB_ID, encoder_size, read_preset
 from nbhelpers.storage import FORMAT, read_json, read_record, reading
 
 Record = dict[str, Any]
@@ -35,6 +35,11 @@ def study_record(record: Record) -> Record:
     encoder = record["choices"]["encoder"]
     if encoder not in ENCODERS and HUB_ID.fullmatch(encoder) and os.path.isdir(encoder):  # noqa: PTH112
         record["choices"]["encoder"] = f"./{encoder}"
+    bert = record["preset_values"].get("bert", {})
+    today = read_preset(record["choices"]["preset"]).get("bert", {}).get("learning_rate")
+    if isinstance(bert.get("learning_rate"), float) and isinstance(today, dict):
+        # Its one rate was meant for its own encoder.
+        bert["learning_rate"] = today | {encoder_size(encoder): bert["learning_rate"]}
     return {"made": None, "split_by": "patient", "facilities_kept": record["name"] != "tcga"} | record
 
 

@@ -167,3 +167,14 @@ def test_the_documented_names_are_where_they_were():
     for module, listed in names.items():
         holder = getattr(nb, module) if module else nb
         assert [name for name in listed.split() if not hasattr(holder, name)] == []
+
+
+def test_a_stored_rate_stays_with_the_study_s_own_encoder(second, edit_json):
+    def as_cpu_preset(record):
+        record["choices"]["preset"] = "cpu"
+        record["preset_values"]["bert"]["learning_rate"] = 7e-4
+
+    edit_json(Path("study/study.json"), as_cpu_preset)
+    study = nb.Study.open("study")
+    assert study.settings("bert-first")["learning_rate"] == 7e-4
+    assert study.settings("bert-first", encoder="bert-base")["learning_rate"] == 5e-5

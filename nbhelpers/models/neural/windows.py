@@ -10,7 +10,21 @@ KEEPS = ("all", "first", "last", "first-last")
 def windows(
     length: int, *, keep: str = "all", size: int = 510, overlap: int = 0, limit: int = 10
 ) -> list[np.ndarray]:
-    """The positions in each window of a document of `length` pieces. A `limit` of 0 caps nothing."""
+    """Choose the pieces of a long document that an encoder reads.
+
+    Args:
+        length: The document's length in pieces.
+        keep: "all", or one window: the "first" pieces, the "last", or Miller's "first-last".
+        size: Pieces in a window.
+        overlap: Pieces that neighbouring windows share.
+        limit: The most windows; 0 is no limit.
+
+    Returns:
+        The positions in each window.
+
+    Example:
+        >>> [len(window) for window in nb.windows(1200)]
+    """
     if keep not in KEEPS:
         raise unknown("strategy", keep, KEEPS)
     if not 0 <= overlap < size:
