@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 import nbhelpers as nb
-from nbhelpers.inference.doubts import Doubts
+from nbhelpers.model.doubts import Doubts
 
 RESULTS = Path(__file__).parents[1] / "results" / "autocoding"
 TARGET = 0.97
@@ -45,7 +45,7 @@ def reasons_for(
     # The novelty detector alone, to measure what the doubts about a report's statements add to it.
     novelty = Doubts(model.doubter.novelty)
     plain = replace(model, doubter=novelty)
-    with patch("nbhelpers.inference.doubts.tumour_passages", return_value=[]):
+    with patch("nbhelpers.model.doubts.tumour_passages", return_value=[]):
         unfamiliar = plain.doubts_by_task(*model.read(texts), tasks)
     return answers, {
         "passed": review(doubts, facilities=hospitals),

@@ -25,35 +25,35 @@ def zipf(count: int, exponent: float, flat: float = 0.0) -> np.ndarray:
 
 def generated(shape: str, share: float) -> nb.Corpus:
     count, length, labels, each, skew, mentioned = SHAPES[shape]
-    dice, count, groups = np.random.default_rng(0), round(count * share), labels // GROUP_LABELS
+    rng, count, groups = np.random.default_rng(0), round(count * share), labels // GROUP_LABELS
 
     def draw(chances: np.ndarray, size: int) -> np.ndarray:
-        return chances.searchsorted(dice.random(size))
+        return chances.searchsorted(rng.random(size))
 
     letters = str.maketrans("0123456789", "aeioulnrst")
     drawn = draw(zipf(WORDS, 1.52, 22), PHRASES * PHRASE_WORDS).reshape(PHRASES, -1) + 10_000
     phrases = np.array([" ".join(map(str, row)).translate(letters) for row in drawn.tolist()], object)
     anywhere, topical, cued = zipf(PHRASES, 1.36, 22), zipf(GROUP_PHRASES, 1.3, 3), zipf(CUES, 1)
-    topics = dice.integers(PHRASES // 10, size=(groups, GROUP_PHRASES))
-    cues = dice.integers(PHRASES, size=(labels, CUES))
+    topics = rng.integers(PHRASES // 10, size=(groups, GROUP_PHRASES))
+    cues = rng.integers(PHRASES, size=(labels, CUES))
     sizes = zipf(labels, skew, 2 if each == 1 else 12)
 
     def neighbours(codes: np.ndarray) -> np.ndarray:
         return codes % groups + groups * draw(zipf(GROUP_LABELS, 2), len(codes))
 
     texts, column = [], []
-    for size in dice.gamma(4, length / 4 / PHRASE_WORDS, count).astype(int) + 1:
+    for size in rng.gamma(4, length / 4 / PHRASE_WORDS, count).astype(int) + 1:
         codes, own, again = draw(sizes, each), int(ON_TOPIC * size), int(REPEATED * size)
-        said, also = (dice.random(each) < chance for chance in (mentioned, DISTRACTED))
+        said, also = (rng.random(each) < chance for chance in (mentioned, DISTRACTED))
         named = np.concatenate([codes[said], codes[said], neighbours(codes[also])])
         parts = [
             draw(anywhere, max(size - own - again - len(named), 1)),
-            topics[dice.choice(codes, own) % groups, draw(topical, own)],
+            topics[rng.choice(codes, own) % groups, draw(topical, own)],
             cues[named, draw(cued, len(named))],
         ]
-        parts.append(dice.choice(np.concatenate(parts), again))
-        texts.append(". ".join(phrases[dice.permutation(np.concatenate(parts))]))
-        coded = np.where(dice.random(each) < MISCODED, neighbours(codes), codes).astype(str).tolist()
+        parts.append(rng.choice(np.concatenate(parts), again))
+        texts.append(". ".join(phrases[rng.permutation(np.concatenate(parts))]))
+        coded = np.where(rng.random(each) < MISCODED, neighbours(codes), codes).astype(str).tolist()
         column.append(sorted(set(coded)) if each > 1 else coded[0])
     ids = [str(number) for number in range(count)]
     documents = pd.DataFrame({"id": ids, "patient": ids, "text": texts, "code": column})

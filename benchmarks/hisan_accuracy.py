@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import nbhelpers as nb
-from nbhelpers.models.neural.body import Body
-from nbhelpers.models.neural.readers import WordBatch
+from nbhelpers.networks.body import Body
+from nbhelpers.networks.readers import WordBatch
 from nbhelpers.settings import HisanSettings
 
 LEFT_OUT = "behavior"  # as in docs/results.md
@@ -56,8 +56,8 @@ def main(study_dir: str = "runs/search") -> None:
         shutil.copytree(study.path, copy, ignore=shutil.ignore_patterns("runs", "work", "notebooks"))
         # Only its predictions are wanted, and our model folder has no layout for its weights.
         with (
-            patch.dict("nbhelpers.models.neural.network.BODIES", hisan=FrescoBody),
-            patch("nbhelpers.models.neural.model.NeuralModel.save"),
+            patch.dict("nbhelpers.networks.network.BODIES", hisan=FrescoBody),
+            patch("nbhelpers.networks.model.NeuralModel.save"),
         ):
             theirs = nb.Study.open(copy).train("hisan")
         ours = nb.Run(shutil.copytree(ours.path, copy / "runs" / "ours"))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbhelpers.models.catalogue import resolve
-from nbhelpers.models.neural.encoder import load_encoder
-from nbhelpers.models.neural.model import NeuralModel
-from nbhelpers.models.neural.network import Network, make_reader
-from nbhelpers.models.pieces import Pieces
-from nbhelpers.models.task import Task
-from nbhelpers.training.batches import Examples
-from nbhelpers.training.loop import train_network
+from nbhelpers.model.pieces import Pieces
+from nbhelpers.model.task import Task
+from nbhelpers.networks.encoder import load_encoder
+from nbhelpers.networks.model import NeuralModel
+from nbhelpers.networks.network import Network, make_reader
+from nbhelpers.networks.train.batches import Examples
+from nbhelpers.networks.train.loop import train_network
+from nbhelpers.study.catalogue import resolve
 
 
 def untrained(model: str, task: Task, vocabulary: list[str] | None = None, **changes: Any) -> NeuralModel:

@@ -11,8 +11,8 @@ from fresco.models.mthisan import MTHiSAN
 from torch import Tensor, nn
 from transformers import AutoTokenizer
 
-from nbhelpers.models import hub
-from nbhelpers.models.neural.model import NeuralModel
+from nbhelpers.model import hub
+from nbhelpers.networks.model import NeuralModel
 
 
 class _WindowClassifier(nn.Module):

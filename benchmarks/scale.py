@@ -14,9 +14,9 @@ from measure import megabytes
 
 import nbhelpers as nb
 from nbhelpers.analysis.bootstrap import intervals
-from nbhelpers.models.pieces import Pieces
+from nbhelpers.model.pieces import Pieces
+from nbhelpers.model.study_data import predictions
 from nbhelpers.settings import Settings
-from nbhelpers.training.material import predictions
 
 # documents, mean words, labels, labels a document (Gao's Table I)
 SHAPES = {"seer": (200_000, 622, 578, 1), "mimic": (52_000, 2000, 6919, 12)}
@@ -50,20 +50,18 @@ def main(shape: str, share: float, folder: str) -> None:
     with stage(cells):
         study = nb.Study.create(folder, corpus, preset="cpu")
         del corpus  # the notebooks that train never hold it
-        material = study.material
-        cleaned = material.cleaned(Settings())
+        data = study.data
+        cleaned = data.cleaned(Settings())
     with stage(cells):
-        ids = material.cache.rows(["ids"], lambda: Pieces.of("bert-tiny").ids(cleaned))
-    task = material.task("code")
+        ids = data.cache.rows(["ids"], lambda: Pieces.of("bert-tiny").ids(cleaned))
+    task = data.task("code")
     model = ours.untrained("bert-max-pool", task, encoder="bert-tiny")
     with stage(cells):
-        probabilities = task.probabilities(
-            model.logits_of_ids([ids[r] for r in material.rows("test")])["code"]
-        )
+        probabilities = task.probabilities(model.logits_of_ids([ids[r] for r in data.rows("test")])["code"])
     with stage(cells):
         # An untrained head is near 0.5 everywhere: cut where it names as many codes as a real model would.
         cut = float(np.quantile(probabilities[:200], 1 - SHAPES[shape][3] / len(task.labels)))
-        scored = predictions(replace(task, threshold=cut), probabilities, material.truth("code", "test"))
+        scored = predictions(replace(task, threshold=cut), probabilities, data.truth("code", "test"))
         intervals(scored, metrics=["micro_precision", "micro_recall", "micro_f1", "macro_f1"])
     print("| Shape | Documents | Prepare, CPU s | Tokenise | Predict test | Bootstrap | Peak GB |")
     print("|", " | ".join([*cells, f"{megabytes() / 1024:.1f}"]), "|")

@@ -21,6 +21,6 @@ if __name__ == "__main__":
         nb.Study.create(arguments.folder, generated(arguments.shape, arguments.share), preset="cpu")
     study, started = nb.Study.open(arguments.folder), time.process_time()  # these models start no process
     run = study.train(arguments.model, costs=arguments.costs)
-    seconds, labels = time.process_time() - started, len(study.material.task("code").labels)
+    seconds, labels = time.process_time() - started, len(study.data.task("code").labels)
     print(f"{len(study.documents):,} documents, {labels:,} labels in train: val score {run.val_score:.3f}")
     print(f"{run.seconds:,.0f} s, {seconds:,.0f} CPU s, {megabytes() / 1024:.1f} GB at the peak")

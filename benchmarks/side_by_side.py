@@ -15,10 +15,10 @@ from scipy import sparse
 from sklearn.metrics import precision_recall_fscore_support
 
 import nbhelpers as nb
-from nbhelpers.inference.folder import LOWER
-from nbhelpers.models.neural.precision import HAS_BFLOAT16
-from nbhelpers.models.task import Task
-from nbhelpers.models.words import common_words
+from nbhelpers.model.task import Task
+from nbhelpers.model.words import common_words
+from nbhelpers.networks.precision import HAS_BFLOAT16
+from nbhelpers.study.model_folder import LOWER
 
 # name: model, its settings, the peer, reports, the peer's batch sizes to predict with and to train with
 CASES: dict[str, tuple[str, dict[str, Any], Any, int, list[int], list[int]]] = {

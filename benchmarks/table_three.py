@@ -8,11 +8,11 @@ import ours
 from measure import interleaved
 
 import nbhelpers as nb
-from nbhelpers.models.catalogue import resolve
-from nbhelpers.models.neural.device import choose_device
-from nbhelpers.models.task import Task
+from nbhelpers.model.task import Task
+from nbhelpers.networks.device import choose_device
+from nbhelpers.networks.train.machine import device_name
 from nbhelpers.settings import NeuralSettings, read_preset
-from nbhelpers.training.machine import device_name
+from nbhelpers.study.catalogue import resolve
 
 MODELS = [
     "cnn",

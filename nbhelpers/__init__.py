@@ -1,35 +1,35 @@
 """Long clinical document classification. Public is what `__all__` names, here and in the modules it lists."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
-from nbhelpers.coding.audit import audit
-from nbhelpers.coding.batch import code_file
-from nbhelpers.coding.decide import review_reasons
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
-from nbhelpers.data.sources import load_corpus
 from nbhelpers.display.report import Report
 from nbhelpers.errors import InputError
-from nbhelpers.inference.explanation import Explanation
-from nbhelpers.inference.folder import load_model
-from nbhelpers.inference.model import Model
-from nbhelpers.models.catalogue import register_model
-from nbhelpers.models.neural.rollout import rollout
-from nbhelpers.models.neural.windows import windows
-from nbhelpers.models.pieces import split_into_pieces
+from nbhelpers.model.explanation import Explanation
+from nbhelpers.model.model import Model
+from nbhelpers.model.pieces import split_into_pieces
+from nbhelpers.networks.rollout import rollout
+from nbhelpers.networks.windows import windows
+from nbhelpers.study.catalogue import register_model
+from nbhelpers.study.model_folder import load_model
 from nbhelpers.study.overall import mean_scores
 from nbhelpers.study.published import Published
 from nbhelpers.study.run import Run
+from nbhelpers.study.sources import load_corpus
 from nbhelpers.study.study import Study
 
 if TYPE_CHECKING:
-    from nbhelpers import chapter, explorer, layers
-    from nbhelpers.coding import desk
-    from nbhelpers.display import plots
+    from nbhelpers import chapter, layers
+    from nbhelpers.display import explorer, plots
+    from nbhelpers.registry import desk
+    from nbhelpers.registry.audit import audit
+    from nbhelpers.registry.batch import code_file
+    from nbhelpers.registry.decide import review_reasons
 
 __all__ = [
     "Corpus",
@@ -62,17 +62,24 @@ __all__ = [
     "windows",
 ]
 
-# These take seconds to import, so they load on first use.
+# These load on first use: some take seconds, and the papers' notebooks need nothing of the registry.
 _LAZY = {
+    "audit": "nbhelpers.registry.audit:audit",
     "chapter": "nbhelpers.chapter",
-    "desk": "nbhelpers.coding.desk",
-    "explorer": "nbhelpers.explorer",
+    "code_file": "nbhelpers.registry.batch:code_file",
+    "desk": "nbhelpers.registry.desk",
+    "explorer": "nbhelpers.display.explorer",
     "layers": "nbhelpers.layers",
     "plots": "nbhelpers.display.plots",
+    "review_reasons": "nbhelpers.registry.decide:review_reasons",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'nbhelpers' has no attribute {name!r}")
-    return import_module(_LAZY[name])
+    return resolve_name(_LAZY[name])
+
+
+def __dir__() -> list[str]:
+    return __all__

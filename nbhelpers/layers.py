@@ -4,20 +4,13 @@ from typing import Any, cast
 
 from torch import nn
 
-from nbhelpers.inference.model import Model
-from nbhelpers.models.neural.cnn import NgramFilters
-from nbhelpers.models.neural.heads import (
-    CamlAttention,
-    Head,
-    LabelAttention,
-    MaxPool,
-    MeanPool,
-    TargetAttention,
-)
-from nbhelpers.models.neural.hisan import HisanLevel
-from nbhelpers.models.neural.model import NeuralModel
-from nbhelpers.models.pieces import load_tokenizer
-from nbhelpers.models.terms.features import Features
+from nbhelpers.model.model import Model
+from nbhelpers.model.pieces import load_tokenizer
+from nbhelpers.networks.cnn import NgramFilters
+from nbhelpers.networks.heads import CamlAttention, Head, LabelAttention, MaxPool, MeanPool, TargetAttention
+from nbhelpers.networks.hisan import HisanLevel
+from nbhelpers.networks.model import NeuralModel
+from nbhelpers.terms.features import Features
 
 __all__ = [
     "CamlAttention",
@@ -36,7 +29,7 @@ __all__ = [
 
 def load_bert(encoder: str) -> tuple[Any, Any]:
     """transformers' own tokenizer and model, for an encoder's short name, hub id or folder."""
-    from nbhelpers.models.neural.encoder import load_encoder  # slow to import, and most chapters need none
+    from nbhelpers.networks.encoder import load_encoder  # slow to import, and most chapters need none
 
     return load_tokenizer(encoder), load_encoder(encoder)
 

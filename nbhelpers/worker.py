@@ -8,12 +8,12 @@ import sys
 
 from torch import distributed
 
-from nbhelpers.study import Study
+from nbhelpers.study.study import Study
 
 
 def main(study_dir: str, model: str, options: str = "{}") -> None:
     study = Study.open(study_dir)
-    study.trainer(model, **json.loads(options)).run(lambda: study.material)
+    study.trainer(model, **json.loads(options)).run(lambda: study.data)
     if distributed.is_initialized():  # left open, the group can abort a process that has done its work
         distributed.destroy_process_group()
 

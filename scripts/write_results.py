@@ -9,7 +9,7 @@ import pandas as pd
 
 import nbhelpers as nb
 from nbhelpers import chapter
-from nbhelpers.models.catalogue import recipe
+from nbhelpers.study.catalogue import recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "results" / "README.md"]

@@ -100,11 +100,11 @@ def reports():
     """
 
     def table():
-        dice, rows = np.random.default_rng(0), []
+        rng, rows = np.random.default_rng(0), []
         for number in range(30):
             side, site = ["left", "right"][number // 3 % 2], SITES[number % 4] if number else "skin"
-            codes = [code for code in CODES if dice.random() < 0.4] or ["Q1"]
-            filler = dice.choice(FILLER, dice.integers(3, 90))
+            codes = [code for code in CODES if rng.random() < 0.4] or ["Q1"]
+            filler = rng.choice(FILLER, rng.integers(3, 90))
             text = " ".join([side, site, *map(CODES.get, codes), *filler])
             split = "train" if number < 20 else "val" if number < 25 else "test"
             rows.append((f"report-{number}", text, side, site, codes, split))
@@ -137,11 +137,11 @@ def build_network(tiny_encoder):
     import torch
 
     from nbhelpers import settings as config
-    from nbhelpers.models import catalogue
-    from nbhelpers.models.neural.encoder import load_encoder
-    from nbhelpers.models.neural.network import Network, make_reader
-    from nbhelpers.models.pieces import Pieces
-    from nbhelpers.models.task import Task
+    from nbhelpers.model.pieces import Pieces
+    from nbhelpers.model.task import Task
+    from nbhelpers.networks.encoder import load_encoder
+    from nbhelpers.networks.network import Network, make_reader
+    from nbhelpers.study import catalogue
 
     tasks = [Task("site", False, SITES), Task("codes", True, list(CODES))]
 

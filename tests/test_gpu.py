@@ -6,7 +6,7 @@ import torch
 from torch.accelerator import current_accelerator
 
 import nbhelpers as nb
-from nbhelpers.models.catalogue import BODIES, CATALOGUE
+from nbhelpers.study.catalogue import BODIES, CATALOGUE
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 NETWORKS = [(name, {}) for name, recipe in CATALOGUE.items() if recipe.family in BODIES]

@@ -145,15 +145,15 @@ def test_it_ends_with_two_or_three_exercises(path):
 
 def marked_table(count=200):
     """Every word and identifier holds the marker, so that any of them, shown anywhere, gives it away."""
-    dice = random.Random(0)
+    rng = random.Random(0)
     filler = [f"{MARKER}{first}{second}" for first in "bdkmt" for second in "aeiou"]
     rows = []
     for number in range(count):
-        site, side = dice.choice(["lung", "colon", "skin"]), dice.choice(["left", "right", ""])
-        findings = dice.sample(["necrosis", "invasion", "ulcer"], dice.randint(1, 2))
-        words = dice.choices(filler, k=dice.choice([20, 40, 120, 400]))
+        site, side = rng.choice(["lung", "colon", "skin"]), rng.choice(["left", "right", ""])
+        findings = rng.sample(["necrosis", "invasion", "ulcer"], rng.randint(1, 2))
+        words = rng.choices(filler, k=rng.choice([20, 40, 120, 400]))
         words += [MARKER + word for word in (site, side, *findings)]
-        dice.shuffle(words)
+        rng.shuffle(words)
         names = f"{MARKER}-{number}", f"{MARKER}-patient-{number // 2}"
         rows.append((*names, " ".join(words) + ".", site, side, ";".join(findings)))
     return pd.DataFrame(rows, columns=["Accession", "MRN", "Report", "Site", "Side", "Findings"])

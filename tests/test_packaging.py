@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -40,15 +41,35 @@ def test_the_command_line_and_a_chapter_start_without_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_the_papers_load_no_code_for_files_or_the_registry(tmp_path):
+    code = """
+import sys, nbhelpers as nb, nbhelpers.cli
+nb.chapter, nb.plots, nb.explorer, nb.layers
+study = nb.Study.create(sys.argv[1], nb.load_corpus("synthetic", documents=60), preset="smoke")
+study.scores([study.train(model) for model in ("keywords", "cnn")])
+theirs = ("nbhelpers.files", "nbhelpers.registry", "openpyxl", "docx", "pypdf")
+assert not (loaded := [name for name in sys.modules if name.startswith(theirs)]), loaded"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+def test_one_file_knows_the_earlier_formats():
+    mentions = re.compile(r"\bformat \d|(earlier|first|older|every) release", re.IGNORECASE)
+    files = (ROOT / "nbhelpers").rglob("*.py")
+    assert [path.name for path in files if mentions.search(path.read_text(encoding="utf-8"))] == [
+        "migrate.py"
+    ]
+
+
 STAGES = [
     "data",
     "migrate",
     "analysis",
-    "models",
-    "inference",
-    "training",
+    "files",
+    "model",
+    "terms",
+    "networks",
     "study",
-    "coding",
+    "registry",
     "display",
     "cli",
 ]
@@ -71,7 +92,7 @@ def test_each_stage_imports_only_from_those_below_it():
             names = [f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
             stages = {name.split(".")[1] for name in names if name.startswith("nbhelpers.")}
             upward += [(path.as_posix(), stage) for stage in stages - set(order[: order.index(own) + 1])]
-    assert set(upward) == {("study/study.py", "coding")}  # `Study.extend` hands over, by a lazy import
+    assert set(upward) == {("study/study.py", "registry")}  # `Study.extend` hands over, by a lazy import
 
 
 def test_no_module_uses_another_s_private_names():

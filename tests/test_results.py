@@ -12,7 +12,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers.analysis.bootstrap import SEED_SPREAD, over_seeds
-from nbhelpers.models import catalogue
+from nbhelpers.study import catalogue
 from nbhelpers.study.published import runs_of, verdict
 from nbhelpers.study.reproducing import Reproduction
 

@@ -4,8 +4,8 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers import settings as config
-from nbhelpers.models import catalogue
-from nbhelpers.models.catalogue import CATALOGUE
+from nbhelpers.study import catalogue
+from nbhelpers.study.catalogue import CATALOGUE
 
 
 @pytest.mark.parametrize("name", config.PRESETS)

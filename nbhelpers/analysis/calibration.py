@@ -37,15 +37,6 @@ def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]
     return float(slope), float(intercept)
 
 
-def exact_interval(right: float, total: float) -> tuple[float, float]:
-    """The two-sided 95% Clopper-Pearson interval of an accuracy; NaN without documents."""
-    if not total:
-        return np.nan, np.nan
-    low = special.betaincinv(right, total - right + 1, 0.025) if right else 0
-    high = special.betaincinv(right + 1, total - right, 0.975) if right < total else 1
-    return float(low), float(high)
-
-
 def cutoff(confidence: ArrayLike, correct: ArrayLike, *, target: float, groups: Any = None) -> float | None:
     """Find the lowest confidence from which Learn-then-Test certifies a target accuracy.
 

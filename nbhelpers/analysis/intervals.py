@@ -8,12 +8,19 @@ claim certainty when a sample holds no error.
 import numpy as np
 from scipy import special
 
-from nbhelpers.analysis.calibration import exact_interval
-
 Z = float(special.ndtri(0.975))
 ROUNDING = 1e-12  # equal scores can differ by this much when summed in another order
 
 Interval = tuple[float, float, float]  # the estimate, low and high
+
+
+def exact_interval(right: float, total: float) -> tuple[float, float]:
+    """The two-sided 95% Clopper-Pearson interval of an accuracy; NaN without documents."""
+    if not total:
+        return np.nan, np.nan
+    low = special.betaincinv(right, total - right + 1, 0.025) if right else 0
+    high = special.betaincinv(right + 1, total - right, 0.975) if right < total else 1
+    return float(low), float(high)
 
 
 def standard_error(values: np.ndarray) -> float:

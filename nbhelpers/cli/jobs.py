@@ -13,7 +13,7 @@ from nbhelpers import settings
 from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import Parameter, coerce, declarations
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models import catalogue
+from nbhelpers.study import catalogue
 from nbhelpers.study.study import Study
 
 

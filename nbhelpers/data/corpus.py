@@ -1,14 +1,19 @@
 """Labelled documents, in the one shape that every source gives."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Literal
 
 import pandas as pd
 
 Kind = Literal["single", "multi"]
+Source = str | PathLike[str] | pd.DataFrame
+Names = str | Sequence[str] | None
 
 SPLITS = ("train", "val", "test")
 SYNTHETIC_CORPUS = "synthetic reports"  # how figures and runs name them
+MAX_CHARACTERS = 1_000_000  # in one report
 RESERVED = ("id", "patient", "text", "split")
 
 
@@ -51,3 +56,11 @@ class Corpus:
     def __repr__(self) -> str:
         # The default would print report text into a notebook's output.
         return f"Corpus({self.name!r}, {len(self.documents):,} documents, tasks={self.tasks})"
+
+
+def as_names(names: Names) -> list[str]:
+    """A list of names from one name, several or none."""
+    if names is None:
+        return []
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [str(name) for name in (names if several else [names]) if name != ""]

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.buckets import length_buckets
-from nbhelpers.inference.explanation import Explanation
-from nbhelpers.inference.folder import load_model
-from nbhelpers.inference.heatmap import escape
+from nbhelpers.model.explanation import Explanation
+from nbhelpers.model.heatmap import escape
 from nbhelpers.storage import digest, staged
+from nbhelpers.study.model_folder import load_model
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 

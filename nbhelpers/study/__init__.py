@@ -1,5 +1,1 @@
-"""A study folder, its runs, and the tables made from them."""
-
-from nbhelpers.study.study import Study
-
-__all__ = ["Study"]
+"""A study and its runs: asking for one, storing it, and scoring it."""

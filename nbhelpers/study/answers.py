@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nbhelpers.data.files.cells import Unreadable, as_identifier, as_label, as_labels
-from nbhelpers.data.files.documents import respell, spellings_of
-from nbhelpers.data.files.reader import Source, cell_error, read_rows, source_name
+from nbhelpers.data.corpus import Source
 from nbhelpers.errors import InputError
+from nbhelpers.files.cells import Unreadable, as_identifier, as_label, as_labels
+from nbhelpers.files.documents import respell, spellings_of
+from nbhelpers.files.reader import cell_error, read_rows, source_name
+from nbhelpers.model.fit import SCORED, Fit, FitJob
+from nbhelpers.model.study_data import StudyData, labels_of
 from nbhelpers.progress import log
-from nbhelpers.training.fit import SCORED, Assignment, Fit
-from nbhelpers.training.material import Material, labels_of
 
 NO_ANSWER = "(no answer)"  # a label that is never true, so that every metric counts a blank as wrong
 _NAMED = 5
@@ -21,18 +22,18 @@ _NAMED = 5
 Answers = dict[str, dict[str, Any]]  # task -> id -> a label, or a sorted list of labels
 
 
-def read_answers(source: Source, material: Material) -> Answers:
+def read_answers(source: Source, data: StudyData) -> Answers:
     """The answers for test, and for val if there are any. Those for train are passed over."""
-    name, documents = source_name(source), material.documents
-    spellings = {task: spellings_of(_distinct(labels_of(documents[task]))) for task in material.kinds}
+    name, documents = source_name(source), data.documents
+    spellings = {task: spellings_of(_distinct(labels_of(documents[task]))) for task in data.kinds}
     ids, rows = [], []
-    for number, cells in read_rows(source, columns=["id"], optional=list(material.kinds)):
+    for number, cells in read_rows(source, columns=["id"], optional=list(data.kinds)):
         row = {}
         for column, cell in cells.items():
             try:
                 if column == "id":
                     ids.append(as_identifier(cell))
-                elif material.kinds[column] == "multi":
+                elif data.kinds[column] == "multi":
                     row[column] = respell(as_labels(cell), spellings[column]) if cell != "" else [NO_ANSWER]
                 else:
                     row[column] = respell(as_label(cell), spellings[column]) or NO_ANSWER
@@ -40,14 +41,14 @@ def read_answers(source: Source, material: Material) -> Answers:
                 raise cell_error(name, number, column, error.reason) from None
         rows.append(row)
     if not rows or not rows[0]:
-        raise InputError(f"{name} needs rows, and a column named after a task: {', '.join(material.kinds)}.")
+        raise InputError(f"{name} needs rows, and a column named after a task: {', '.join(data.kinds)}.")
     known = set(documents["id"])
     _refuse(name, [id for id in ids if id not in known], "not in the study. Give ids as in study.documents")
     _refuse(name, [id for id, n in Counter(ids).items() if n > 1], "repeated. Give one row a document")
 
     by_id, wanted = dict(zip(ids, rows, strict=True)), []
     for split in SCORED:
-        part = documents.iloc[material.rows(split)]
+        part = documents.iloc[data.rows(split)]
         if split == "test" or part["id"].isin(ids).any():
             labelled = part["id"][part[list(rows[0])].notna().any(axis=1)]
             remedy = "Add a row for each, blank if it has no answer" + ", or leave val out" * (split == "val")
@@ -55,12 +56,12 @@ def read_answers(source: Source, material: Material) -> Answers:
                 name, [id for id in labelled if id not in by_id], f"missing from the {split} split. {remedy}"
             )
             wanted += [id for id in part["id"] if id in by_id]
-    return {task: {id: by_id[id][task] for id in wanted} for task in material.kinds if task in rows[0]}
+    return {task: {id: by_id[id][task] for id in wanted} for task in data.kinds if task in rows[0]}
 
 
-def fit(job: Assignment) -> Fit:
-    material, tasks = job.material, []
-    ids = {split: material.documents["id"].iloc[material.rows(split)] for split in SCORED}
+def fit(job: FitJob) -> Fit:
+    data, tasks = job.data, []
+    ids = {split: data.documents["id"].iloc[data.rows(split)] for split in SCORED}
     if not ids["val"].isin(job.own[job.tasks[0].name]).any():
         del ids["val"]
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in ids}
@@ -71,9 +72,9 @@ def fit(job: Assignment) -> Fit:
         tasks.append(replace(task, labels=[*task.labels, *sorted(given - set(task.labels))]))
         for split in ids:
             probabilities[split].append(tasks[-1].matrix(said[split]).toarray())
-        if strays := given - {NO_ANSWER, *_distinct(labels_of(material.documents[task.name]))}:
+        if strays := given - {NO_ANSWER, *_distinct(labels_of(data.documents[task.name]))}:
             log(f"{job.title}: {len(strays):,} label(s) given for {task.name} occur nowhere in the study")
-    return Fit(None, tasks, probabilities, np.ones(len(material.documents)), resolved={"cleaning": None})
+    return Fit(None, tasks, probabilities, np.ones(len(data.documents)), resolved={"cleaning": None})
 
 
 def _distinct(values: Sequence[Any]) -> list[str]:

@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.errors import InputError
+from nbhelpers.model.study_data import labels_of
 from nbhelpers.settings import Preset
 from nbhelpers.storage import digest, make_folder, staged, write_record
-from nbhelpers.training.material import labels_of
 
 ADDED = "Checked reports added to train"  # a note of a study that `Study.extend` made
 

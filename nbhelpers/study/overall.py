@@ -10,7 +10,7 @@ from nbhelpers.analysis.intervals import difference_interval, score_interval
 from nbhelpers.analysis.metrics import Scores, metric_names, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
-from nbhelpers.data.files.table import Names, as_names
+from nbhelpers.data.corpus import Names, as_names
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.study.run import Run
 

@@ -15,8 +15,8 @@ from nbhelpers.analysis.bootstrap import MARGIN, RESAMPLES, SEED_SPREAD, draw, n
 from nbhelpers.analysis.intervals import difference_interval, score_interval
 from nbhelpers.analysis.ranking import ratio
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.model.study_data import labels_of
 from nbhelpers.storage import read_record
-from nbhelpers.training.material import labels_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE.parent / "results"

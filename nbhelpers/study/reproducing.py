@@ -13,15 +13,16 @@ from filelock import FileLock, Timeout
 
 from nbhelpers import settings as config
 from nbhelpers.data.corpus import Corpus
-from nbhelpers.data.sources import load_corpus
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models import catalogue, hub
+from nbhelpers.model import hub
+from nbhelpers.model.fit import FitJob
 from nbhelpers.progress import log
 from nbhelpers.storage import claimed, digest, make_folder, read_record, staged, write_record
+from nbhelpers.study import catalogue
 from nbhelpers.study.published import CHOICES, Published, runs_of
 from nbhelpers.study.run import Run
+from nbhelpers.study.sources import load_corpus
 from nbhelpers.study.study import Study
-from nbhelpers.training.fit import Assignment
 
 __all__ = ["Reproduction"]
 
@@ -148,9 +149,9 @@ class Reproduction:
             A row a run: the seeds left, their minutes on one process if none stops early, and the GiB of
             weights and activations. Linear models, trees and ensembles take no steps, and have no figures.
         """
-        from nbhelpers.training.estimate import estimate
+        from nbhelpers.networks.train.estimate import estimate
 
-        material, costs = self.study.material, {}
+        data, costs = self.study.data, {}
         rows: dict[Any, dict[str, float]] = {}
         for name, seeds in self.runs.query("not done").groupby("run", sort=False):
             request, rows[name] = self._request(str(name)), {"seeds": len(seeds)}
@@ -160,14 +161,12 @@ class Reproduction:
                 continue
             wanted = self.study.trainer(**request).request
             if wanted.id not in costs:  # runs on fewer reports take the same steps
-                tasks = [material.task(task) for task in wanted.tasks]
-                job = Assignment(
-                    wanted.model, 0, wanted.settings, tasks, material, material.folder, str(name)
-                )
+                tasks = [data.task(task) for task in wanted.tasks]
+                job = FitJob(wanted.model, 0, wanted.settings, tasks, data, data.folder, str(name))
                 costs[wanted.id] = estimate(job)
             seconds, memory = costs[wanted.id]
             if size := self._about["run"][name].get("train_documents"):
-                seconds *= min(size / len(material.rows("train")), 1)
+                seconds *= min(size / len(data.rows("train")), 1)
             rows[name] |= {"minutes": len(seeds) * seconds / 60, "GiB": memory / 2**30}
         return pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["seeds", "minutes", "GiB"])
 
@@ -238,7 +237,7 @@ class Reproduction:
 
     @cached_property
     def _device(self) -> str:
-        from nbhelpers.training.machine import describe_machine
+        from nbhelpers.networks.train.machine import describe_machine
 
         return describe_machine(config.NeuralSettings.of(self._machine))
 
@@ -309,7 +308,7 @@ class Reproduction:
         if (self.folder / "documents.parquet").is_file():
             stored = pd.read_parquet(self.folder / "documents.parquet", columns=["id", "split"])
             trained = read_record(self.folder / CHOICES)["train_documents"]
-            if not stored.equals(ours) or trained != len(self.study.material.rows("train")):
+            if not stored.equals(ours) or trained != len(self.study.data.rows("train")):
                 raise InputError(f"{self.folder} holds results on other documents. Give a new results_dir.")
 
     def _copy_plan(self) -> None:
@@ -324,7 +323,7 @@ class Reproduction:
             self._check_documents()
             self._copy_plan()
             if not (self.folder / "documents.parquet").exists():
-                size = {"train_documents": len(self.study.material.rows("train"))}
+                size = {"train_documents": len(self.study.data.rows("train"))}
                 with staged(self.folder / CHOICES) as draft:
                     write_record(draft, self._choices | size)
                 with staged(self.folder / "documents.parquet") as draft:
@@ -363,7 +362,7 @@ class Reproduction:
             "settings": _without_paths(run.settings),
             "val_scores": run.val_scores if "val" in run.splits else {},
             "val_by_epoch": run.history["val_score"].round(4).tolist(),
-            "train_documents": len(study.material.rows("train")) if run.loadable else None,
+            "train_documents": len(study.data.rows("train")) if run.loadable else None,
         }
         if "encoder" in run.request.sources:
             record["encoder_contents"] = run.request.sources["encoder"]

@@ -16,7 +16,14 @@ from nbhelpers import migrate
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.inference.folder import (
+from nbhelpers.model.fit import SCORED, Calibrated
+from nbhelpers.model.study_data import StudyData, labels_of, predictions
+from nbhelpers.model.task import Task
+from nbhelpers.model.validation import outcomes
+from nbhelpers.progress import log
+from nbhelpers.storage import file_digest, folder_digests, read_record, reading, staged, write_record
+from nbhelpers.study.catalogue import CATALOGUE
+from nbhelpers.study.model_folder import (
     RECALIBRATED,
     certified_record,
     load_model,
@@ -24,14 +31,7 @@ from nbhelpers.inference.folder import (
     save_model,
     write_checked,
 )
-from nbhelpers.models.catalogue import CATALOGUE
-from nbhelpers.models.task import Task
-from nbhelpers.progress import log
-from nbhelpers.storage import file_digest, folder_digests, read_record, reading, staged, write_record
 from nbhelpers.study.request import Request
-from nbhelpers.training.fit import SCORED, Judged
-from nbhelpers.training.material import Material, labels_of, predictions
-from nbhelpers.training.validation import outcomes
 
 _HISTORY = ["part", "epoch", "loss", "val_score", "seconds"]
 
@@ -281,16 +281,16 @@ def _report(folder: Path, fault: str) -> None:
     log(f"Run {folder.name} is set aside: {fault.replace(f'{folder}{os.sep}', '')}")
 
 
-def write_run(folder: Path, request: Request, judged: Judged, material: Material, **facts: Any) -> None:
+def write_run(folder: Path, request: Request, judged: Calibrated, data: StudyData, **facts: Any) -> None:
     """Tasks go by number within files, since a user's task name may be anything."""
     fit, model = judged.fit, judged.model
     folder.mkdir()
     pd.DataFrame(fit.history, columns=_HISTORY).to_parquet(folder / "history.parquet")
     for split, probabilities in fit.probabilities.items():
-        rows = material.rows(split)
-        saved = material.documents.iloc[rows][["id", "patient"]].assign(share_read=fit.read[rows])
+        rows = data.rows(split)
+        saved = data.documents.iloc[rows][["id", "patient"]].assign(share_read=fit.read[rows])
         for number, task in enumerate(request.tasks):
-            saved[f"truth-{number}"] = material.truth(task, split)
+            saved[f"truth-{number}"] = data.truth(task, split)
         saved.to_parquet(folder / f"{split}.parquet", index=False)
         arrays = {str(number): np.ascontiguousarray(each) for number, each in enumerate(probabilities)}
         save_file(arrays, folder / f"{split}.safetensors")

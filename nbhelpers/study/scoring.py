@@ -11,8 +11,8 @@ from nbhelpers.analysis.bootstrap import SEED_SPREAD, differences, intervals
 from nbhelpers.analysis.metrics import label_counts
 from nbhelpers.analysis.predictions import Predictions, majority
 from nbhelpers.errors import InputError
+from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.study.run import Run
-from nbhelpers.training.material import Material, labels_of, predictions
 
 Entry = Run | Literal["majority"]
 
@@ -24,7 +24,7 @@ _DIFFERENCES = ["run", "reference", "task", "metric", "difference", "low", "high
 class Sample:
     """The documents and tasks to score on: one split, or those of it that `ids` names."""
 
-    material: Material
+    data: StudyData
     split: str
     tasks: Sequence[str]
     ids: Any = None
@@ -82,14 +82,14 @@ class Sample:
     def _predictions(self, entry: Entry, name: str) -> Predictions:
         if isinstance(entry, Run):
             return entry.scored(name, self.split, self.ids)
-        documents = self.material.documents.assign(**{name: self.material.counted(name)})
-        documents = documents.iloc[self.material.rows(self.split)]
+        documents = self.data.documents.assign(**{name: self.data.counted(name)})
+        documents = documents.iloc[self.data.rows(self.split)]
         if self.ids is not None:
             documents = documents[documents["id"].isin(self.ids)]
-        task = self.material.task(name)
+        task = self.data.task(name)
         blank = np.zeros((len(documents), len(task.labels)), np.float32)
         like = predictions(task, blank, labels_of(documents[name]), documents["patient"])
-        return majority(like, [value for value in self.material.truth(name, "train") if value is not None])
+        return majority(like, [value for value in self.data.truth(name, "train") if value is not None])
 
 
 def _covers(entry: Entry, task: str) -> bool:

@@ -14,23 +14,22 @@ import pandas as pd
 
 from nbhelpers import migrate
 from nbhelpers import settings as config
-from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind
-from nbhelpers.data.files.reader import Source
+from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, unknown
-from nbhelpers.models import catalogue, hub
-from nbhelpers.models.family import FAMILIES
-from nbhelpers.models.pieces import Pieces
+from nbhelpers.model import hub
+from nbhelpers.model.fit import SCORED
+from nbhelpers.model.pieces import Pieces
+from nbhelpers.model.study_data import StudyData, labels_of, text_key
 from nbhelpers.storage import read_record, reading
-from nbhelpers.study.answers import read_answers
-from nbhelpers.study.blending import choose_members
+from nbhelpers.study import catalogue
 from nbhelpers.study.creating import fingerprint, refuse_another, store
+from nbhelpers.study.ensemble import choose_members
+from nbhelpers.study.family import FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
 from nbhelpers.study.trainer import Trainer
-from nbhelpers.training.fit import SCORED
-from nbhelpers.training.material import Material, labels_of, text_key
 
 Names = Iterable[str] | str | None
 Runs = Iterable[Run | str] | Run | str | None
@@ -157,13 +156,13 @@ class Study:
         Example:
             >>> later = study.extend("after-2026-01", "coded/2026-01.xlsx", patient="MRN")
         """
-        from nbhelpers.coding.extend import extend  # lazily, since it lies above the study
+        from nbhelpers.registry.extend import extend  # lazily, since it lies above the study
 
         return extend(self, path, workbook, patient=patient, reports=reports, table=table)
 
     @property
     def documents(self) -> pd.DataFrame:
-        return self.material.documents.copy()
+        return self.data.documents.copy()
 
     @property
     def evidence(self) -> pd.DataFrame:
@@ -176,9 +175,7 @@ class Study:
     @property
     def facilities(self) -> pd.Series | None:
         """Each document's hospital, aligned with `documents`; None if the corpus named none."""
-        return (
-            None if self.material.facilities is None else pd.Series(self.material.facilities, name="facility")
-        )
+        return None if self.data.facilities is None else pd.Series(self.data.facilities, name="facility")
 
     @property
     def runs(self) -> list[Run]:
@@ -221,10 +218,10 @@ class Study:
 
         def count() -> dict[str, np.ndarray]:
             pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
-            return {"lengths": np.array([len(ids) for ids in pieces.ids(self.material.cleaned(settings))])}
+            return {"lengths": np.array([len(ids) for ids in pieces.ids(self.data.cleaned(settings))])}
 
         key = ["lengths", text_key(settings), settings.lowercase, hub.fingerprint(settings.encoder)]
-        return pd.Series(self.material.cache.arrays(key, count)["lengths"], name="pieces")
+        return pd.Series(self.data.cache.arrays(key, count)["lengths"], name="pieces")
 
     def train(
         self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
@@ -260,7 +257,9 @@ class Study:
         Example:
             >>> study.add_predictions("vendor", "answers.csv")
         """
-        answers = read_answers(predictions, self.material)
+        from nbhelpers.study.answers import read_answers  # with it comes the code for files
+
+        answers = read_answers(predictions, self.data)
         request = Request.of_own(name, "answers", list(answers), 0, answers)
         return self._run(Trainer(self.path, request, request.model, self.corpus, False, answers))
 
@@ -348,14 +347,14 @@ class Study:
         return self._sample(split, tasks, ids).label_counts()
 
     @cached_property
-    def material(self) -> Material:
+    def data(self) -> StudyData:
         documents = self._table("documents")
         for task in (task for task, kind in self.tasks.items() if kind == "multi"):
             documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
         marks = self._table("marks") if (self.path / "corpus" / "marks.parquet").exists() else pd.DataFrame()
         facilities = marks["facility"].to_numpy(object) if "facility" in marks else None
         checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
-        return Material(self.path, documents, self.tasks, facilities, checked)
+        return StudyData(self.path, documents, self.tasks, facilities, checked)
 
     def trainer(
         self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
@@ -374,10 +373,10 @@ class Study:
                 raise InputError(
                     f"An estimator takes no setting, such as {key}. Set its own parameters instead."
                 )
-            from nbhelpers.training.estimator import fit_estimator
+            from nbhelpers.study.estimator import fit_estimator
 
-            name, specs = catalogue.own_name(name), [self.material.task(task) for task in chosen]
-            fit = fit_estimator(model, specs, self.material, int(seed), name)
+            name, specs = catalogue.own_name(name), [self.data.task(task) for task in chosen]
+            fit = fit_estimator(model, specs, self.data, int(seed), name)
             answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
             return self._trainer_of(
                 Request.of_own(name, "estimator", chosen, int(seed), answers), scratch, fit
@@ -394,7 +393,7 @@ class Study:
         )
 
     def _run(self, trainer: Trainer) -> Run:
-        run = trainer.run(lambda: self.material)
+        run = trainer.run(lambda: self.data)
         assert run is not None
         if run.scratch and not trainer.scratch:
             (run.path / "scratch").unlink(missing_ok=True)
@@ -415,11 +414,11 @@ class Study:
         if split not in SCORED:
             raise unknown("split", split, SCORED)
         chosen = _listed(ids)
-        if strays := len(set(chosen or ()) - set(self.material.documents["id"])):
+        if strays := len(set(chosen or ()) - set(self.data.documents["id"])):
             raise InputError(
                 f"{strays:,} of the ids name no document. Give ids as text, as in study.documents['id']."
             )
-        return Sample(self.material, split, self._chosen(tasks), chosen)
+        return Sample(self.data, split, self._chosen(tasks), chosen)
 
     def _entries(self, runs: Runs, split: str) -> list[Entry]:
         known: dict[str, Entry] = {

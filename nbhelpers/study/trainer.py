@@ -19,14 +19,14 @@ from joblib import cpu_count  # unlike os.cpu_count, only the cores that this jo
 from nbhelpers.analysis.predictions import headline, majority
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
-from nbhelpers.models.catalogue import BUILT_IN
-from nbhelpers.models.family import FAMILIES
+from nbhelpers.model.fit import Calibrated, FitJob, judge
+from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
 from nbhelpers.storage import DRAFT, is_newer, make_folder, staged, sweep
+from nbhelpers.study.catalogue import BUILT_IN
+from nbhelpers.study.family import FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs, write_run
-from nbhelpers.training.fit import Assignment, Judged, judge
-from nbhelpers.training.material import Material
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +45,7 @@ class Trainer:
         wanted = self.request.id
         return next((run for run in finished_runs(self.study) if run.request.id == wanted), None)
 
-    def run(self, material: Callable[[], Material]) -> Run | None:
+    def run(self, data: Callable[[], StudyData]) -> Run | None:
         """The request's run, trained unless it is there and whole. Under torchrun, only rank 0 gets it."""
         stored = self.finished()
         folder = stored.path if stored else self.study / "runs" / self.request.id
@@ -59,19 +59,17 @@ class Trainer:
             except InputError:
                 self._set_aside(stored.path)
         if not self.finished():
-            self._carry_out(material())
+            self._carry_out(data())
         # Not the whole folder, which may be one that the user also keeps files in.
         for part in ("corpus", "cache", "runs", "work", "views", "coded"):
             sweep((self.study / part).rglob(DRAFT))
         return self.finished()
 
-    def _carry_out(self, material: Material) -> None:
+    def _carry_out(self, data: StudyData) -> None:
         request, work = self.request, self.study / "work" / self.request.id
         make_folder(work.parent)
-        tasks = [material.task(name) for name in request.tasks]
-        job = Assignment(
-            request.model, request.seed, request.settings, tasks, material, work, self.name, self.own
-        )
+        tasks = [data.task(name) for name in request.tasks]
+        job = FitJob(request.model, request.seed, request.settings, tasks, data, work, self.name, self.own)
         family, under_torchrun = FAMILIES[request.family], "TORCHELASTIC_RUN_ID" in os.environ
         if getattr(request.settings, "processes", 1) > 1 and not under_torchrun:
             # A lock of its own, since the first worker takes the other. A second job's workers would
@@ -87,7 +85,7 @@ class Trainer:
                     started = time.monotonic()
                     synthetic = self.corpus == SYNTHETIC_CORPUS
                     judged = judge(family.fit(job), job, family=request.family, synthetic=synthetic)
-                    self._save(judged, material, max(time.monotonic() - started, judged.fit.seconds))
+                    self._save(judged, data, max(time.monotonic() - started, judged.fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 
     def _set_aside(self, folder: Path) -> None:
@@ -98,7 +96,7 @@ class Trainer:
             folder.rename(place)
             log(f"{self.name}: its damaged folder is now damaged/{place.name}")
 
-    def _save(self, judged: Judged, material: Material, seconds: float) -> None:
+    def _save(self, judged: Calibrated, data: StudyData, seconds: float) -> None:
         target = self.study / "runs" / self.request.id
         with FileLock(self.study / "work" / "saving.lock"):
             if self.finished():
@@ -109,9 +107,7 @@ class Trainer:
             taken = self.name in [run.name for run in finished_runs(self.study)]
             name = f"{self.name} #{self.request.id[-6:]}" if taken else self.name
             with staged(target) as draft:
-                write_run(
-                    draft, self.request, judged, material, name=name, corpus=self.corpus, seconds=seconds
-                )
+                write_run(draft, self.request, judged, data, name=name, corpus=self.corpus, seconds=seconds)
                 if self.scratch:
                     (draft / "scratch").touch()
         run, count = Run(target), (judged.fit.read < 1).sum()
@@ -119,7 +115,7 @@ class Trainer:
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
         log(f"{name}: {score} after {seconds:,.0f} s{judged.fit.remark}{cut}")
-        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, material)]:
+        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, data)]:
             log(f"Warning: on val, {name} is no better than ignoring the text for {', '.join(unlearnt)}.")
 
     def _launch(self) -> None:
@@ -162,8 +158,8 @@ class Trainer:
         errors.unlink()
 
 
-def _no_better_than_majority(run: Run, task: str, material: Material) -> bool:
+def _no_better_than_majority(run: Run, task: str, data: StudyData) -> bool:
     if "val" not in run.splits:
         return False
-    train = [value for value in material.truth(task, "train") if value is not None]
+    train = [value for value in data.truth(task, "train") if value is not None]
     return run.val_scores[task] <= headline(majority(run.scored(task, "val"), train))

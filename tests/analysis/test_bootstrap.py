@@ -99,8 +99,8 @@ def test_the_p_of_accuracy_is_mcnemar_s_exact_one(gains, losses):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_exact_p_flips_whole_patients(seed):
-    dice = np.random.default_rng(seed)
-    who, base, other = dice.integers(9, size=40), dice.random(40) < 0.3, dice.random(40) < 0.9
+    rng = np.random.default_rng(seed)
+    who, base, other = rng.integers(9, size=40), rng.random(40) < 0.3, rng.random(40) < 0.9
     lead, names = np.bincount(who, other * 1 - base), list(map(str, who))
     expected = permutation_test([lead], np.sum, permutation_type="samples", n_resamples=np.inf).pvalue
     found = differences({"x": run(other, names)}, run(base, names), metrics="accuracy")["p_adjusted"][0]

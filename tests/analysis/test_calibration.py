@@ -19,10 +19,10 @@ def test_the_fewest_answers_that_show_a_target(target, fewest):
 @pytest.mark.parametrize("slope", [0, 0.04])
 def test_a_false_target_is_certified_in_at_most_one_sample_of_twenty(size, slope):
     """Confidence is uniform, so the true accuracy from a cut-off is that at the middle of what passes."""
-    dice, false = np.random.default_rng(0), 0
+    rng, false = np.random.default_rng(0), 0
     for _ in range(1000):
-        confidence = dice.random(size)
-        correct = dice.random(size) < 0.969 + slope * (confidence - 0.6)
+        confidence = rng.random(size)
+        correct = rng.random(size) < 0.969 + slope * (confidence - 0.6)
         found = nb.cutoff(confidence, correct, target=0.97)
         false += found is not None and 0.969 + slope * ((1 + found) / 2 - 0.6) < 0.97
     assert false <= 50
@@ -44,10 +44,10 @@ def by_mapie(confidence, correct, sizes, risk):
 
 def test_it_agrees_with_mapie(monkeypatch):
     """From one start the two are the same. From two, it lies between MAPIE at half the risk and at all."""
-    dice, certified = np.random.default_rng(0), 0
+    rng, certified = np.random.default_rng(0), 0
     for _ in range(60):
-        confidence = np.sort(dice.random(dice.integers(400, 3000)))[::-1]
-        correct = dice.random(len(confidence)) > dice.uniform(0, 0.02) + 0.2 * (1 - confidence) ** 4
+        confidence = np.sort(rng.random(rng.integers(400, 3000)))[::-1]
+        correct = rng.random(len(confidence)) > rng.uniform(0, 0.02) + 0.2 * (1 - confidence) ** 4
         sizes, risks = calibration.plan(confidence, np.arange(len(confidence)) + 1, 0.97)
         strict, lax = (
             min(by_mapie(confidence, correct, sizes[start:], risk) for start in np.flatnonzero(risks))
@@ -69,9 +69,9 @@ def test_it_agrees_with_mapie(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_plan_spends_the_risk_once_and_row_order_does_not_matter(seed):
-    dice = np.random.default_rng(seed)
-    confidence = dice.random(dice.integers(1, 900)).round(1 + seed % 3)
-    correct, order = dice.random(len(confidence)) < confidence**0.1, dice.permutation(len(confidence))
+    rng = np.random.default_rng(seed)
+    confidence = rng.random(rng.integers(1, 900)).round(1 + seed % 3)
+    correct, order = rng.random(len(confidence)) < confidence**0.1, rng.permutation(len(confidence))
     sizes, risks = calibration.plan(np.sort(confidence)[::-1], np.arange(len(confidence)) + 1, 0.9)
     assert risks.sum() == pytest.approx(0.05)
     assert set(sizes) <= {(confidence >= each).sum() for each in confidence}

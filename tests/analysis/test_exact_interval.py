@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from nbhelpers.analysis.calibration import exact_interval
+from nbhelpers.analysis.intervals import exact_interval
 
 
 @pytest.mark.parametrize(("right", "total"), [(0, 1), (1, 1), (0, 20), (20, 20), (97, 100)])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import nbhelpers as nb
 from nbhelpers.data.cleaning import clean_with_spans
-from nbhelpers.models.terms.features import terms
+from nbhelpers.terms.features import terms
 
 RTF = r"{\rtf1\ansi{\fonttbl{\f0 Left Sans;}}\f0 Left lung\par caf\'e9 \b 2 cm\b0}"
 
@@ -118,7 +118,4 @@ def test_term_models_learn_signs_and_the_cache_keeps_the_rules_apart(tmp_path):
     table = model.explain("Ductal carcinoma, ER- PR-", task="ER", label="negative").table
     assert table["word"][table["weight"].idxmax()] in ("ER", "PR", "-")
     for run, word in (old, "ncarcinoma"), (study.train("keywords"), "carcinoma"):
-        assert (
-            word
-            in study.material.cleaned(run.request.settings)[0].replace("\\", " ").replace(",", "").split()
-        )
+        assert word in study.data.cleaned(run.request.settings)[0].replace("\\", " ").replace(",", "").split()

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.coding.desk import Desk
-from nbhelpers.coding.entries import read_coded
+from nbhelpers.registry.desk import Desk
+from nbhelpers.registry.entries import read_coded
 
 
 @pytest.fixture

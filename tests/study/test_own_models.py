@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import nbhelpers as nb
-from nbhelpers.models import catalogue
+from nbhelpers.study import catalogue
 
 
 def forget_heads():

@@ -53,7 +53,7 @@ def test_another_corpus_is_told_apart(tmp_path, table, options, said):
 
 def test_lengths_can_forgo_the_hub(tmp_path, monkeypatch, tiny_encoder):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.delattr("nbhelpers.models.hub._fetch")
+    monkeypatch.delattr("nbhelpers.model.hub._fetch")
     study = nb.Study.create(tmp_path, corpus())
     with pytest.raises(nb.InputError, match="not on this machine"):
         study.lengths(download=False)

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.networks.train import estimate
 from nbhelpers.storage import claimed
 from nbhelpers.study import reproducing
 from nbhelpers.study.reproducing import Reproduction
-from nbhelpers.training import estimate
 
 PLAN = """
 [dataset.own]

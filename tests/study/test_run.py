@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.models.catalogue import CATALOGUE
+from nbhelpers.study.catalogue import CATALOGUE
 
 EMPTY = "<p></p>"  # a blank cell is left out of a corpus; this is kept, and cleaning empties it
 AWKWARD = [EMPTY, "lung", "left colon " * 30_000]

@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file
 
 import nbhelpers as nb
+from nbhelpers.networks.train import loop
 from nbhelpers.study import run as run_module
-from nbhelpers.training import loop
 
 # Each job is a process of its own, forked before torch has worked, so that the slow imports happen once.
 JOBS = """
@@ -22,7 +22,7 @@ import json, os, signal, sys
 import sklearn.svm, torch._dynamo
 import nbhelpers as nb
 from nbhelpers.study import run
-from nbhelpers.training import loop, neural
+from nbhelpers.networks.train import loop, fit as neural
 
 def kill_at_call(module, name, count):
     original, calls = getattr(module, name), iter(range(1, 10**6))

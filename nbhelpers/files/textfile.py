@@ -1,0 +1,186 @@
+"""Bytes as text, and tables stored as text: delimited, or JSON Lines."""
+
+import codecs
+import csv
+import gzip
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from nbhelpers.data.corpus import MAX_CHARACTERS
+from nbhelpers.errors import InputError
+from nbhelpers.files.cells import is_blank
+from nbhelpers.files.header import SEARCHED_ROWS, Stored, Wanted, header_names, rows_below
+
+MAX_LINE_CHARACTERS = 50_000_000  # also of an HL7 message, with any PDF that it carries
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "mac-roman")
+_DELIMITERS = ",;\t|"
+_LONGEST_FIELD = 1 << 24  # an unclosed quote stops here, not at the end of a huge file
+_BLOCK_BYTES, _SEARCHED_BLOCKS = 1 << 16, 4096
+# The apostrophe that keeps a spreadsheet from taking a CSV's cell for a formula.
+_GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
+
+
+def _encoding_of(sample: bytes) -> str:
+    # With all its encodings to choose from, the library takes a lone é or ½ for Hebrew or DOS.
+    guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
+    found = guess["encoding"] or "utf-8"
+    # One stray byte makes the library rule out UTF-8, and every other accent would then be garbled.
+    as_utf8 = re.findall(r"[^\x00-\x7f]", sample.decode(errors="replace"))
+    if not found.lower().startswith("utf") and 2 * as_utf8.count("\ufffd") <= len(as_utf8):
+        return "utf-8"
+    return found
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """Bytes that have no meaning in the encoding become surrogates, which `tidy` marks."""
+    if not encoding and not data.isascii():
+        encoding = _encoding_of(data)
+    return data.decode(encoding or "utf-8", "surrogateescape")
+
+
+def open_bytes(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def read_lines(path: Path, encoding: str | None, notes: Counter[str], stack: ExitStack) -> Iterator[str]:
+    """The lines of a text file, which may be gzipped, and is open until `stack` closes."""
+    file = stack.enter_context(open_bytes(path))
+    if encoding is None:  # only bytes beyond ASCII tell encodings apart
+        blocks = islice(iter(partial(file.read, _BLOCK_BYTES), b""), _SEARCHED_BLOCKS)
+        sample = next((block for block in blocks if not block.isascii()), b"")
+        encoding = _encoding_of(sample + file.read(_BLOCK_BYTES)) if sample else "utf-8"
+        file.seek(0)
+    if (encoding := codec_name(encoding)).startswith("utf-8"):
+        encoding = "utf-8-sig"
+    else:
+        notes[f"File read as {encoding} (if letters look wrong, pass another encoding=)"] = 1
+    text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
+    for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path.name}, line {number}: it has over {MAX_LINE_CHARACTERS:,} characters, the limit. "
+                "Shorten or remove it."
+            )
+        yield line
+
+
+def codec_name(encoding: str) -> str:
+    try:
+        return codecs.lookup(str(encoding)).name
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Use a name such as utf-8 or cp1250.") from None
+
+
+def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Counter[str]) -> Stored:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
+    head = list(islice(file, SEARCHED_ROWS))
+    # Reports are full of commas and quotes, so only the header's own line can tell the delimiter.
+    delimiters = [_delimiter(line[:1000], default) for line in head]
+    candidates = []
+    for at, mark in enumerate(delimiters):
+        from_here = (line[:100_000] for line in head[at:])
+        candidates.append(header_names(next(csv.reader(from_here, delimiter=mark, skipinitialspace=True))))
+    start = wanted.find(candidates)
+    if start is None:
+        raise wanted.not_found(candidates)
+
+    mark, width = delimiters[start], len(candidates[start])
+    taken: list[str] = []  # the lines of the row being read
+
+    def lines() -> Iterator[str]:
+        for line in chain(head[start:], file):
+            taken.append(line)
+            yield line
+
+    def rows() -> Iterator[list[str]]:
+        number, is_quoted = start + 1, '"' in head[start]
+        try:
+            for row in csv.reader(lines(), delimiter=mark, skipinitialspace=True, strict=True):
+                if len(taken) > 1 and not is_quoted and _are_rows(taken, mark, width):
+                    raise InputError(
+                        f'{wanted.name}, row {number}: a cell starts with " and so takes in the next '
+                        f"{len(taken) - 1:,} line(s), which look like rows of their own. Export the table "
+                        "with quoting, or as .xlsx."
+                    )
+                is_quoted = is_quoted or len(taken) > 1
+                taken.clear()
+                yield [_GUARD.sub("", cell) if cell.startswith("'") else cell for cell in row]
+                number += 1
+        except csv.Error as error:
+            fault = "a quoted cell ends in the wrong place, or never."
+            remedy = 'Write each " inside a quoted cell as "", or save the table as .xlsx.'
+            if "limit" in str(error):
+                fault = f"a cell is far over the limit of {MAX_CHARACTERS:,} characters."
+                remedy = "Shorten or remove it" + (', or close the " that opens it.' if taken[1:] else ".")
+            raise InputError(f"{wanted.name}, row {number}: {fault} {remedy}") from None
+
+    return rows_below(candidates[start], start, islice(rows(), 1, None), wanted, notes, exact=True)
+
+
+def _are_rows(lines: list[str], mark: str, width: int) -> bool:
+    """Whether each line is as wide as the header. A little prose can have that many commas by chance."""
+    lines = [line for line in lines if line.strip()]
+    telling = width > 1 and (mark not in ",;" or (width - 1) * len(lines) >= 6)
+    return telling and all(line.count(mark) == width - 1 for line in lines)
+
+
+def _delimiter(line: str, default: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(_DELIMITERS, key=line.count, reverse=True)
+    try:
+        return sniffer.sniff(line, _DELIMITERS).delimiter
+    except csv.Error:  # one column
+        return default
+
+
+def json_rows(lines: Iterator[str], wanted: Wanted) -> Stored:
+    """A record may omit its blank fields, so the first rows wait until each required column has been seen."""
+    any_column = Wanted(wanted.name, (), [*wanted.required, *wanted.optional])
+    keys: dict[str, None] = {}
+    blanks: dict[str, None] = {}
+
+    def records() -> Stored:
+        for number, line in enumerate(lines, 1):
+            if line := line.lstrip("\ufeff").strip():
+                pairs = _json_pairs(line, f"{wanted.name}, row {number}")
+                keys.update(dict.fromkeys(key for key, _ in pairs))
+                found = any_column.positions([key for key, _ in pairs])
+                blanks.update(dict.fromkeys(found))
+                is_empty = len(pairs) != 1 and all(is_blank(value) for _, value in pairs)
+                yield number, None if is_empty else {column: pairs[at][1] for column, at in found.items()}
+
+    rows, head = records(), []
+    for record in rows:
+        head.append(record)
+        if len(head) >= SEARCHED_ROWS and not wanted.missing(blanks):
+            break
+    if wanted.missing(blanks):
+        raise wanted.not_found([list(keys)])
+    for number, row in chain(head, rows):
+        yield number, None if row is None else blanks | row
+
+
+class _Object(dict[str, Any]):
+    """A JSON object that remembers its repeated keys, of which a dict keeps only the last."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+
+def _json_pairs(line: str, place: str) -> list[tuple[str, Any]]:
+    with suppress(ValueError, RecursionError):
+        record = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_Object, strict=False)
+        if isinstance(record, _Object):
+            return record.pairs
+    raise InputError(f"{place}: the line is not one whole JSON object. Write one {{...}} on each line.")

@@ -1,1 +1,0 @@
-"""A trained model in use: its answers, its explanations and its folder."""

@@ -1,0 +1,172 @@
+"""What a family's fitter is given and gives back, and what val then decides for every family alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbhelpers.analysis.calibration import Calibration
+from nbhelpers.analysis.predictions import headline
+from nbhelpers.data.statements import usual_statements
+from nbhelpers.model.blanks import BlankDetector, blank_weights
+from nbhelpers.model.classifier import Classifier
+from nbhelpers.model.doubts import Doubts
+from nbhelpers.model.model import Model, facility_key
+from nbhelpers.model.novelty import Classes, NoveltyDetector, Profile, WordCounts
+from nbhelpers.model.study_data import StudyData, labels_of, predictions
+from nbhelpers.model.task import Task
+from nbhelpers.model.validation import checked, outcomes, tuned
+from nbhelpers.model.view import View
+
+SCORED = ("val", "test")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitJob:
+    """`work` is a folder for checkpoints, `title` the run's name, and `own` a user's estimator or answers."""
+
+    model: str
+    seed: int
+    settings: Any  # of the family's own class
+    tasks: list[Task]
+    data: StudyData
+    work: Path
+    title: str
+    own: Any = None
+
+    @cached_property
+    def view(self) -> View:
+        return self.data.view(self.settings)
+
+    @cached_property
+    def shown(self) -> list[str]:
+        return self.data.shown(self.view)[0]
+
+    def texts(self, split: str) -> list[str]:
+        """A split's texts as the model is shown them."""
+        return [self.shown[row] for row in self.data.rows(split)]
+
+    def share_shown(self) -> np.ndarray:
+        pairs = zip(self.shown, self.data.cleaned(self.settings), strict=True)
+        return np.array([len(shown) / len(whole) if whole else 1.0 for shown, whole in pairs])
+
+    def probabilities(self, logits: dict[str, Sequence[np.ndarray]]) -> dict[str, list[np.ndarray]]:
+        return {split: list(map(checked, self.tasks, each)) for split, each in logits.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeldOut:
+    """Probabilities, by task, for some of the study's rows, each from a model that never saw its patient.
+
+    new: the same from models that never saw its hospital either.
+    """
+
+    rows: np.ndarray
+    known: list[np.ndarray]
+    new: list[np.ndarray] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitter's result.
+
+    classifier: None where the run keeps predictions only.
+    probabilities: by split, then in the order of `tasks`. Outside answers may lack val.
+    read: the share of each of the study's documents that the model reads.
+    resolved: settings that only the fitting decides.
+    seconds: training time that is not on this job's clock, such as its members'.
+    remark: words that follow the seconds in the log.
+    crossed: from a fitter that learns from val too. It then stands in for val, except in the scores.
+    """
+
+    classifier: Classifier | None
+    tasks: list[Task]
+    probabilities: dict[str, list[np.ndarray]]
+    read: np.ndarray
+    history: list[dict[str, Any]] = field(default_factory=list)
+    resolved: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    remark: str = ""
+    crossed: HeldOut | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibrated:
+    """A fit with its thresholds, calibrations and scores, all from held-out answers."""
+
+    fit: Fit
+    tasks: dict[str, Task]
+    calibrations: dict[str, Calibration]
+    val_scores: dict[str, float]
+    model: Model | None
+
+
+def judge(fit: Fit, assignment: FitJob, *, family: str, synthetic: bool) -> Calibrated:
+    data, tasks = assignment.data, {task.name: task for task in fit.tasks}
+    val = fit.probabilities.get("val", [])
+    held = fit.crossed or HeldOut(data.rows("val"), val)
+    calibrations, scores = {}, dict.fromkeys(tasks, np.nan)
+    for number, (name, found) in enumerate(zip(tasks, held.known, strict=False)):
+        truth = labels_of(data.counted(name).mask(data.checked).iloc[held.rows])
+        patients = data.documents["patient"].iloc[held.rows]
+        tasks[name] = task = tuned(tasks[name], found, truth)[0]
+        scores[name] = headline(predictions(task, val[number], data.truth(name, "val")))
+        calibrations[name] = Calibration.fit(outcomes(task, found, truth, patients))
+        if held.new:
+            strangers = outcomes(task, held.new[number], truth, patients)
+            calibrations[name] = calibrations[name].with_new_hospitals(strangers)
+    if fit.classifier is None:
+        return Calibrated(fit, tasks, calibrations, scores, None)
+
+    cleaned, view = data.cleaned(assignment.settings), assignment.view
+    learnt = held.rows if fit.crossed else data.rows("train")
+    hospitals = data.facilities[learnt] if held.new and data.facilities is not None else []
+    model = Model(
+        name=assignment.model,
+        id="",
+        family=family,
+        view=view,
+        classifier=fit.classifier,
+        specs=tasks,
+        calibrations=calibrations,
+        profile=Profile.of([cleaned[row] for row in data.rows("val")], view),
+        doubter=_doubts(fit, assignment, learnt),
+        facilities=sorted(set(map(facility_key, hospitals)) - {""}),
+        synthetic=synthetic,
+    )
+    return Calibrated(fit, tasks, calibrations, scores, model)
+
+
+def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray) -> Doubts:
+    data, cleaned = job.data, job.data.cleaned(job.settings)
+    train, val = data.rows("train"), data.rows("val")
+    train_texts = [cleaned[row] for row in train]
+    train_words = WordCounts.of(train_texts, job.view)
+    val_words = WordCounts.of([cleaned[row] for row in val], job.view)
+    answers = {number: found.argmax(1) for number, found in enumerate(fit.probabilities["val"])}
+    classes, all_classes = (_classes(fit.tasks, data, rows) for rows in (train, learnt))
+    novelty = NoveltyDetector.fit(train_words, classes, val_words, answers, all_classes)
+
+    by_words = {}
+    whole = np.flatnonzero(~data.checked[train])  # a coder who corrects one task leaves the others blank
+    for number, task in enumerate(fit.tasks):
+        labelled = data.documents[task.name].notna().to_numpy()
+        weights = blank_weights(
+            train_words.present[whole], labelled[train[whole]], val_words.present, labelled[val]
+        )
+        if weights is not None:
+            by_words[number] = weights
+    expects_cancer, amendments_rare = usual_statements(train_texts)
+    trained = np.unique(data.hashes[np.concatenate([train, val])])
+    return Doubts(novelty, BlankDetector(by_words), expects_cancer, amendments_rare, trained)
+
+
+def _classes(tasks: Sequence[Task], data: StudyData, rows: np.ndarray) -> Classes:
+    return {
+        number: task.matrix(labels_of(data.documents[task.name].iloc[rows]))
+        for number, task in enumerate(tasks)
+        if not task.multilabel
+    }

@@ -1,0 +1,63 @@
+"""What val decides: the score that training maximises, thresholds and calibration."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from nbhelpers.analysis.calibration import Outcomes, fit_sigmoid
+from nbhelpers.analysis.predictions import headline, tune_threshold
+from nbhelpers.errors import InputError
+from nbhelpers.model.study_data import predictions
+from nbhelpers.model.task import Task
+
+
+def checked(task: Task, logits: np.ndarray) -> np.ndarray:
+    """Logits as probabilities."""
+    if not np.isfinite(logits).all():
+        raise InputError("Training diverged: the model's outputs are not finite. Lower the learning_rate.")
+    return task.probabilities(logits)
+
+
+def tuned(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[Task, float]:
+    """The task with its threshold tuned, and its accuracy or micro-F1 (NaN if nothing is labelled)."""
+    scored = predictions(task, probabilities, truth)
+    threshold = tune_threshold(scored) if task.multilabel else 0.5
+    return replace(task, threshold=threshold), headline(replace(scored, threshold=threshold))
+
+
+def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]]) -> float:
+    """The mean over the tasks that val can score; 0 if it can score none."""
+    scores = np.array([tuned(t, checked(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)])
+    return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
+
+
+def outcomes(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any) -> Outcomes:
+    rows = [row for row, value in enumerate(truth) if value is not None]
+    answers = task.decide(probabilities[rows])
+    wanted = [sorted(truth[row]) if task.multilabel else truth[row] for row in rows]
+    correct = np.array([answer == value for answer, value in zip(answers, wanted, strict=True)], bool)
+    return Outcomes(task.certainty(probabilities[rows]), correct, np.asarray(patients)[rows])
+
+
+def logit_scale(task: Task, margins: np.ndarray, truth: list[Any]) -> tuple[float, float]:
+    """The slope and shift that turn a task's margins on val into logits."""
+    y = task.matrix(truth).toarray() > 0
+    if not task.multilabel:
+        return _softmax_slope(margins[y.any(1)], y[y.any(1)]), 0.0
+    rows = np.array([value is not None for value in truth])
+    return fit_sigmoid(margins[rows].ravel(), y[rows].ravel())
+
+
+def _softmax_slope(margins: np.ndarray, y: np.ndarray) -> float:
+    if not len(y):
+        return 1.0
+    doubt = 1 / (len(y) + 2)  # or a perfect val score would send the slope to infinity
+    targets = (1 - doubt) * y + doubt / y.shape[1]
+
+    def loss(slope: float) -> float:
+        return -(targets * special.log_softmax(slope * margins, axis=1)).sum()
+
+    return float(optimize.minimize_scalar(loss, bounds=(0.1, 50), method="bounded").x)

@@ -1,1 +1,0 @@
-"""The models: what each reads, its body and its heads."""

@@ -1,1 +1,0 @@
-"""The neural models: readers, bodies and heads."""

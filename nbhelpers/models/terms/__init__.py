@@ -1,1 +1,0 @@
-"""The models of terms: linear ones and trees."""

@@ -1,0 +1,1 @@
+"""The papers' networks. Start with strategies.py, windows.py and heads.py."""

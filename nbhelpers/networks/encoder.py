@@ -1,0 +1,101 @@
+"""Load a Hugging Face encoder, and refuse one that would silently train on random weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import AutoModel, AutoModelForMaskedLM
+from transformers.utils import logging
+
+from nbhelpers.errors import InputError
+from nbhelpers.model import hub
+from nbhelpers.storage import read_json
+
+_DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
+_ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+_WEIGHT_READERS: dict[str, Any] = {
+    "model*.safetensors": partial(safe_open, framework="pt"),
+    "pytorch_model*.bin": partial(torch.load, map_location="meta", weights_only=True),
+    "*.index.json": read_json,
+}
+
+
+def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
+    folder = hub.locate(encoder)
+    config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
+    if (folder / "adapter_config.json").exists():  # transformers would load whatever model that names
+        raise InputError(f"Encoder {encoder!r} holds an adapter. Merge it into its model, and save that.")
+    for names, rate in [(_DROPOUTS, dropout), (_ATTENTION_DROPOUTS, attention_dropout)]:
+        config.update({name: rate for name in names if hasattr(config, name)})
+    if config.model_type == "longformer":
+        # Kept in the config, so that a model trained without global attention keeps its answers.
+        config.first_is_global = True
+    with quiet(), hub.reading(encoder, _WEIGHT_READERS):
+        model, report = AutoModel.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            trust_remote_code=False,
+            use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
+        )
+    # Masked-language checkpoints have no pooler, and it is then rightly new.
+    lacking = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
+    lacking += [key for key, *_ in report["mismatched_keys"]]
+    # Layers left over mean that config.json describes a shallower model than the weights hold.
+    lacking += [key for key in report["unexpected_keys"] if ".layer." in f".{key}" or ".layers." in f".{key}"]
+    if lacking:
+        raise InputError(
+            f"The weights of encoder {encoder!r} do not match its config.json in {len(lacking)} tensors, "
+            f"such as {min(lacking)}. Copy the whole folder again."
+        )
+    return model
+
+
+def load_masked_model(encoder: str, dropout: float, attention_dropout: float) -> Any:
+    """The encoder under its masked-language head, which is new if the folder holds none."""
+    body = load_encoder(encoder, dropout=dropout, attention_dropout=attention_dropout)
+    with quiet(), hub.reading(encoder, {}):
+        model, report = AutoModelForMaskedLM.from_pretrained(
+            hub.locate(encoder),
+            config=body.config,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            use_kernels=False,
+            output_loading_info=True,
+        )
+    for name in report["missing_keys"]:
+        if name.endswith(".bias"):  # transformers leaves Longformer's as whatever the memory held
+            torch.nn.init.zeros_(model.get_parameter(name))
+    setattr(model, model.base_model_prefix, body)  # its own lacks the pooler, which the classifiers use
+    model.tie_weights()
+    return model
+
+
+def encoder_config(model: Any) -> dict[str, Any]:
+    """What `blank_encoder` needs, without the folder that the encoder came from."""
+    return {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
+
+
+def blank_encoder(config: dict[str, Any]) -> Any:
+    """The same architecture, for saved weights to fill."""
+    checked = hub.transformers_config(config, "The model's networks.json")
+    return AutoModel.from_config(checked, dtype=torch.float32, trust_remote_code=False)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Printed, the library's reports and bars would put local paths into notebooks."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

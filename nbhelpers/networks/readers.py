@@ -1,0 +1,160 @@
+"""A neural model's inputs: from text to token ids, and from token ids to a batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nbhelpers.errors import InputError
+from nbhelpers.model.pieces import Pieces
+from nbhelpers.model.words import word_spans, words
+from nbhelpers.networks.windows import windows
+from nbhelpers.storage import digest
+
+
+class WindowBatch(NamedTuple):
+    """Real windows only, longest first, end to end.
+
+    ids: (pieces,), special tokens included. lengths: one a window.
+    window_index: (documents, windows) and piece_index: (documents, pieces) say which windows and which
+    non-special pieces make up each document. They count from 1, and 0 is padding.
+    sizes: each document's non-special pieces. Lists stay on the host, so reading them waits for no GPU.
+    """
+
+    ids: Tensor
+    lengths: list[int]
+    window_index: Tensor
+    piece_index: Tensor
+    sizes: list[int]
+
+
+class WordBatch(NamedTuple):
+    """words: (distinct,) vocabulary ids, padding first. index: (documents, words), into `words`.
+
+    sizes: each document's words.
+    """
+
+    words: Tensor
+    index: Tensor  # type: ignore[assignment]  # hides tuple.index, which nothing calls
+    sizes: list[int]
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Only CUDA is not waited for: it copies the source at once, while MPS may read it after it is freed."""
+    if isinstance(value, Tensor):
+        return value.to(device, non_blocking=device.type == "cuda")
+    if not isinstance(value, list | tuple):
+        return value
+    moved = [to_device(each, device) for each in value]
+    return type(value)(*moved) if isinstance(value, WindowBatch | WordBatch) else moved
+
+
+def real_places(sizes: Sequence[int], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For rows padded to `width` -> the mask of real cells (rows, width), and their flat positions.
+
+    Worked out on the host: the size of `nonzero` on a GPU is known only by waiting for it.
+    """
+    real = torch.arange(width) < torch.tensor(sizes)[:, None]
+    return to_device((real, real.flatten().nonzero()[:, 0]), device)
+
+
+class PieceReader:
+    def __init__(self, pieces: Pieces, *, keep: str, window: int | None, overlap: int, limit: int) -> None:
+        if window and window > pieces.limit:
+            raise InputError(
+                f"Setting window={window} is too long: this encoder reads {pieces.limit} pieces."
+            )
+        self.pieces, self.keep, self.overlap, self.limit = pieces, keep, overlap, limit
+        self.size = min(510, pieces.limit) if window is None else window or pieces.limit
+        self.unknown, self.wrappers = pieces.unknown, (pieces.opening, pieces.closing)
+
+    def fingerprint(self) -> str:
+        return self.pieces.fingerprint()
+
+    def tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return self.pieces.ids(texts)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self.pieces.spans(text)
+
+    def name(self, number: int) -> str:
+        return str(self.pieces.tokenizer.id_to_token(number))
+
+    def windows(self, length: int) -> list[np.ndarray]:
+        return windows(length, keep=self.keep, size=self.size, overlap=self.overlap, limit=self.limit)
+
+    def collate(self, documents: Sequence[np.ndarray]) -> WindowBatch:
+        cut = [
+            (number, document[positions])
+            for number, document in enumerate(_never_empty(documents, self.unknown))
+            for positions in self.windows(len(document))
+        ]
+        cut.sort(key=lambda window: -len(window[1]))  # stable, and only a last window is short: order is kept
+        window_index: list[list[int]] = [[] for _ in documents]
+        piece_index: list[list[np.ndarray]] = [[] for _ in documents]
+        ids, start = [], 1
+        for place, (number, window) in enumerate(cut, start=1):
+            ids += [[self.pieces.opening], window, [self.pieces.closing]]
+            window_index[number].append(place)
+            piece_index[number].append(start + 1 + np.arange(len(window)))
+            start += len(window) + 2
+        return WindowBatch(
+            torch.from_numpy(np.concatenate(ids)).long(),
+            [len(window) + 2 for _, window in cut],
+            torch.from_numpy(_padded(window_index)),
+            torch.from_numpy(_padded([np.concatenate(parts) for parts in piece_index])),
+            [sum(map(len, parts)) for parts in piece_index],
+        )
+
+
+class WordReader:
+    """Id 0 is padding, 1 is `unknown_word`, and the vocabulary follows."""
+
+    unknown = 1
+    wrappers: tuple[int, ...] = ()
+
+    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int) -> None:
+        self.vocabulary, self.cleaning, self.max_words = vocabulary, cleaning, max_words
+        self._ids = {word: number for number, word in enumerate(vocabulary, start=2)}
+
+    def fingerprint(self) -> str:
+        return digest(self.vocabulary)
+
+    def tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
+        lookup = self._ids.get
+        return [
+            np.array([lookup(word, 1) for word in words(text, self.cleaning)], np.int32) for text in texts
+        ]
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return word_spans(text, self.cleaning)
+
+    def name(self, number: int) -> str:
+        return self.vocabulary[number - 2] if number > self.unknown else "unknown_word"
+
+    def windows(self, length: int) -> list[np.ndarray]:
+        return [np.arange(min(length, self.max_words))]
+
+    def collate(self, documents: Sequence[np.ndarray]) -> WordBatch:
+        read = [document[: self.max_words] for document in _never_empty(documents, self.unknown)]
+        ids = _padded(read)
+        distinct = np.union1d([0], ids)
+        index = np.searchsorted(distinct, ids)
+        return WordBatch(torch.from_numpy(distinct), torch.from_numpy(index), list(map(len, read)))
+
+
+Reader = PieceReader | WordReader
+
+
+def _never_empty(documents: Sequence[np.ndarray], unknown: int) -> list[np.ndarray]:
+    """An empty text reads as one unknown token, so that no softmax or maximum runs over nothing."""
+    return [document if len(document) else np.array([unknown]) for document in documents]
+
+
+def _padded(rows: Sequence[Sequence[int] | np.ndarray]) -> np.ndarray:
+    matrix = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    for line, row in zip(matrix, rows, strict=True):
+        line[: len(row)] = row
+    return matrix

@@ -1,0 +1,1 @@
+"""Training a network. loop.py is the one loop."""

@@ -1,0 +1,1 @@
+"""A registry's month: code the reports, review the doubtful ones, audit, and retrain."""

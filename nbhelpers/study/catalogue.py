@@ -1,0 +1,88 @@
+"""Every model by name: its family, what it reads, its head, and the settings of one run of it."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from nbhelpers import settings as config
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.networks.strategies import STRATEGIES, Recipe
+from nbhelpers.study.family import FAMILIES
+
+_OTHERS = {
+    "tfidf": Recipe("linear"),
+    "keywords": Recipe("linear", fixed={"cleaning": "light"}),
+    "fragments": Recipe("linear", fixed={"cleaning": "light", "letters": 6, "min_documents": 1}),
+    "trees": Recipe("trees", fixed={"cleaning": "light"}),
+    "autocoder": Recipe("autocoder", fixed={"cleaning": "light", "min_documents": 3}),
+    "ensemble": Recipe("ensemble", fixed={"cleaning": "light"}),
+}
+CATALOGUE = ChainMap(_OTHERS, STRATEGIES)  # it lists the networks first
+BUILT_IN = tuple(CATALOGUE)
+WITH_QUERIES = ("LabelAttention", "CamlAttention", "PlmIcdAttention")
+BODIES = ("bert", "cnn", "hisan")
+SETTING_NAMES = sorted({name for family in FAMILIES.values() for name in family.settings.model_fields})
+
+
+def recipe(model: str) -> Recipe:
+    if not isinstance(model, str) or model not in CATALOGUE:
+        raise unknown("model", model, CATALOGUE)
+    return CATALOGUE[model]
+
+
+def register_model(name: str, *, body: str, head: type) -> None:
+    """Let `study.train` and `load_model` build a head of your own, for as long as this process lasts.
+
+    Args:
+        name: The new model's name.
+        body: "bert", "cnn" or "hisan".
+        head: A subclass of `nb.layers.Head`, built as `head(width, labels)`. See docs/extending.md.
+
+    Example:
+        >>> nb.register_model("my-pool", body="bert", head=TokenMax)
+    """
+    from nbhelpers.networks.heads import Head
+
+    if body not in BODIES:
+        raise unknown("body", body, BODIES)
+    if not (isinstance(head, type) and issubclass(head, Head)):
+        raise InputError("head must be a subclass of nb.layers.Head: give the class, not an instance of it.")
+    STRATEGIES[own_name(name)] = Recipe(body, head)
+
+
+def own_name(name: object) -> str:
+    """A user's name for a model, which must not pass for one of ours in a table or a preset."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > 60:
+        raise InputError("Give your model a name of at most 60 characters, such as name='my-model'.")
+    if name.strip().casefold() in (*BUILT_IN, *FAMILIES, "majority", "all"):
+        raise InputError(f"The name {name!r} is taken by the package. Choose another, such as 'my-{name}'.")
+    return name.strip()
+
+
+def check(changes: Mapping[str, Any]) -> None:
+    """Refuse a setting that no model takes, or a value that no preset could make right."""
+    for family in FAMILIES.values():
+        family.settings.check(_given(changes))
+
+
+def resolve(model: str, preset: config.Preset, changes: Mapping[str, Any]) -> config.Settings:
+    """The settings of one run.
+
+    A setting of another family is ignored, so that one call can serve a list of models.
+    """
+    parts = recipe(model)
+    values = {**preset.get("all", {}), **preset.get(parts.family, {}), **parts.fixed}
+    values |= {**preset.get(model, {}), **_given(changes)}
+    if "cleaning" in parts.fixed:
+        values["cleaning"] = parts.fixed["cleaning"]
+    if parts.head not in WITH_QUERIES and not hasattr(parts.head, "aim"):
+        values.pop("label_titles", None)  # it would change the run's name and nothing else
+    settings = FAMILIES[parts.family].settings.of(values)
+    return settings if settings.uses_encoder else settings.of(values | {"encoder": "", "lowercase": None})
+
+
+def _given(changes: Mapping[str, Any]) -> dict[str, Any]:
+    for name in changes:
+        if name not in SETTING_NAMES:
+            raise unknown("setting", name, SETTING_NAMES)
+    return {name: value for name, value in changes.items() if value is not None}

@@ -1,0 +1,104 @@
+"""Fit a user's scikit-learn estimator, once for each task, and keep only what it says of val and test."""
+
+import time
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from nbhelpers.errors import InputError
+from nbhelpers.model.fit import SCORED, Fit, FitJob
+from nbhelpers.model.study_data import StudyData
+from nbhelpers.model.task import Task
+from nbhelpers.model.validation import logit_scale
+from nbhelpers.progress import bar
+
+
+def fit(job: FitJob) -> Fit:
+    """It was fitted before it was asked for: see `fit_estimator`."""
+    return job.own
+
+
+def fit_estimator(template: Any, tasks: list[Task], data: StudyData, seed: int, title: str) -> Fit:
+    """Fitted at every call, since only its answers can tell whether a user's code has changed."""
+    started = time.monotonic()
+    raw = {split: data.documents["text"].iloc[data.rows(split)].tolist() for split in ("train", *SCORED)}
+    probabilities: dict[str, list[np.ndarray]] = {split: [] for split in SCORED}
+    for task in bar(tasks, title):
+        known = [
+            pair
+            for pair in zip(raw["train"], data.truth(task.name, "train"), strict=True)
+            if pair[1] is not None
+        ]
+        texts, truth = map(list, zip(*known, strict=True))
+        if task.multilabel or len(task.labels) > 1:
+            estimator = _fitted(_seeded(template, seed), task, texts, truth)
+            found = _probabilities(estimator, task, raw, data.truth(task.name, "val"))
+        else:  # most estimators refuse a single class
+            found = {split: np.ones((len(raw[split]), 1)) for split in SCORED}
+        for split in SCORED:
+            probabilities[split].append(found[split].astype(np.float32))
+    read, seconds = np.ones(len(data.documents)), time.monotonic() - started
+    return Fit(None, tasks, probabilities, read, resolved={"cleaning": None}, seconds=seconds)
+
+
+def _seeded(estimator: Any, seed: int) -> Any:
+    unset = [
+        key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
+
+
+def _for_label_sets(estimator: Any) -> Any:
+    """Only a pipeline's last step is repeated for each label, so that the texts are vectorised once."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return estimator.set_params(**{name: _for_label_sets(last)})
+    tags = get_tags(estimator)
+    able = tags.target_tags.multi_output or (tags.classifier_tags and tags.classifier_tags.multi_label)
+    return estimator if able or isinstance(estimator, OneVsRestClassifier) else OneVsRestClassifier(estimator)
+
+
+def _fitted(estimator: Any, task: Task, texts: list[str], truth: list[Any]) -> Any:
+    try:
+        if task.multilabel:
+            return _for_label_sets(estimator).fit(texts, task.matrix(truth).toarray().astype(int))
+        return estimator.fit(texts, np.array(truth))
+    except ValueError as error:  # the message is dropped, since it can quote a report
+        if not any(text[:40] in str(error) or repr(text)[1:40] in str(error) for text in texts[:3]):
+            raise
+        raise InputError(
+            "The estimator is given raw texts, and could not read them. Put a vectoriser before it, as in "
+            "make_pipeline(TfidfVectorizer(), LogisticRegression())."
+        ) from None
+
+
+def _probabilities(
+    estimator: Any, task: Task, raw: dict[str, list[str]], val_truth: list[Any]
+) -> dict[str, np.ndarray]:
+    """Its own if it has any; else from its margins, scaled on val; else 1 for its answer."""
+    method = next(
+        name for name in ("predict_proba", "decision_function", "predict") if hasattr(estimator, name)
+    )
+    found = {split: _by_label(estimator, method, task, raw[split]) for split in SCORED}
+    if method != "decision_function":
+        return found
+    slope, shift = logit_scale(task, found["val"], val_truth)
+    return {split: task.probabilities(slope * margins + shift) for split, margins in found.items()}
+
+
+def _by_label(estimator: Any, method: str, task: Task, texts: list[str]) -> np.ndarray:
+    """scikit-learn's several shapes of answer as (documents, labels)."""
+    said = getattr(estimator, method)(texts)
+    if task.multilabel:
+        if method == "predict_proba" and isinstance(said, list):  # an array a label; its last class is 1
+            return np.column_stack([each[:, -1] for each in said])
+        return np.reshape(said, (len(texts), -1))[:, -len(task.labels) :]
+    if method == "predict":
+        return task.matrix(list(said)).toarray()
+    if said.ndim == 1:  # two classes share one margin
+        said = np.column_stack([-said, said])
+    return said[:, np.argsort(estimator.classes_)]

@@ -1,0 +1,167 @@
+"""A model's folder, which needs no corpus, base encoder or network."""
+
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import save_file
+
+from nbhelpers import migrate
+from nbhelpers import settings as config
+from nbhelpers.analysis.calibration import Calibration
+from nbhelpers.errors import InputError, unknown
+from nbhelpers.model.doubts import Doubts
+from nbhelpers.model.model import Model
+from nbhelpers.model.novelty import Profile
+from nbhelpers.model.task import Task
+from nbhelpers.model.view import View
+from nbhelpers.progress import log
+from nbhelpers.storage import digest, file_digest, folder_digests, read_record, refuse_links_out, write_record
+from nbhelpers.study import catalogue
+from nbhelpers.study.family import FAMILIES
+
+_REMEDY = "Copy it again, or train and export the model again."
+RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
+LOWER = ("int8", "bfloat16")
+PRECISIONS = ("auto", "float32", *LOWER)
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """A new model, which has no id yet, gets one from all that is written here."""
+    folder.mkdir(parents=True)
+    model.view.save(folder)
+    model.classifier.save(folder)
+    save_file(model.doubter.arrays(), folder / "doubts.safetensors")
+    settings = config.identity(model.view.settings)
+    # Where the encoder or the vectors lay is no business of whoever is given the model.
+    settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
+    record = {
+        "model": model.name,
+        "family": model.family,
+        "settings": settings,
+        "tasks": [asdict(task) for task in model.specs.values()],
+        "calibrations": [asdict(calibration) for calibration in model.calibrations.values()],
+        "profile": asdict(model.profile),
+        "facilities": model.facilities,
+        "synthetic": model.synthetic,
+        "uncertified": model.uncertified,
+        "files": folder_digests(folder),
+    }
+    record["id"] = model.id or f"{re.sub('[^A-Za-z0-9]+', '-', model.name)}-{digest(record)[:12]}"
+    write_checked(folder / "model.json", record)
+
+
+def write_checked(path: Path, record: dict[str, Any]) -> None:
+    write_record(path, record | {"checksum": digest(record)})
+
+
+def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
+    record = read_record(path)
+    checksum = record.pop("checksum", None)
+    if checksum != digest({key: value for key, value in record.items() if key != "format"}):
+        raise InputError(f"{path} is damaged. {remedy}")
+    return record
+
+
+def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
+    """What model.json holds, if it is whole."""
+    if check_files:
+        refuse_links_out(folder)
+    record = _read_checked(folder / "model.json", _REMEDY)
+    if check_files:
+        present = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+        for name, checksum in record["files"].items():
+            if name not in present or file_digest(folder / name) != checksum:
+                raise InputError(f"{folder / name} is missing or damaged. {_REMEDY}")
+    return migrate.model_record(record, folder)
+
+
+def certified_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
+    """The same with only valid cut-offs: the newest, if the run round it was recalibrated."""
+    run, recalibrated = folder.parent, None
+    if (run / "run.json").is_file() and (run / RECALIBRATED).exists():
+        recalibrated = _read_checked(run / RECALIBRATED, "Delete it, and recalibrate the run again.")
+    return migrate.with_valid_cutoffs(model_record(folder, check_files=check_files), recalibrated, folder)
+
+
+def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
+    """Load a trained model, checking every file against its hash.
+
+    Args:
+        path: An exported folder, or a run's `path`.
+        **machine: `device`, `tokens_per_pass` and `precision`. With "int8" or "bfloat16" an encoder predicts
+            faster and less exactly. Where it cannot, a line says why, and it predicts as usual.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> model = nb.load_model("models/site", precision="int8")
+    """
+    folder = Path(path).expanduser()
+    if (folder / "run.json").is_file():
+        if "answers" in (run := read_record(folder / "run.json")):
+            raise InputError(
+                f"{run['name']} holds predictions only. It can be scored and compared, but has no model to "
+                "load, export, explain or join to an ensemble."
+            )
+        folder /= "model"
+    if not (folder / "model.json").is_file():
+        raise InputError(
+            f"{path} is not a model folder: it has no model.json. Give a run's or an exported one."
+        )
+    for name in machine.keys() - config.MACHINE:
+        raise unknown("machine setting", name, sorted(config.MACHINE))
+    if (precision := machine.get("precision")) not in (None, *PRECISIONS):
+        raise unknown("precision", precision, PRECISIONS)
+    lower = machine.pop("precision") if precision in LOWER else None
+    catalogue.check(machine)
+    machine = {name: value for name, value in machine.items() if value is not None}
+    record = certified_record(folder, check_files=True)
+    name, recipe = record["model"], catalogue.CATALOGUE.get(record["model"])
+    if recipe is None or recipe.family != record["family"]:
+        raise InputError(
+            f"The model {name!r} has a head of its author's own. First call "
+            f"nb.register_model({name!r}, body={record['family']!r}, head=...) with that head."
+        )
+    family = FAMILIES[recipe.family]
+    view = View.load(folder, family.settings.of(record["settings"] | machine))
+    tasks = {task["name"]: Task(**task) for task in record["tasks"]}
+    classifier = family.load(folder, name, view, list(tasks.values()), machine)
+    calibrations = {
+        task: Calibration(**each) for task, each in zip(tasks, record["calibrations"], strict=True)
+    }
+    profile = Profile(**record["profile"])
+    model = Model(
+        name=name,
+        id=record["id"],
+        family=recipe.family,
+        view=view,
+        classifier=classifier,
+        specs=tasks,
+        calibrations=calibrations,
+        profile=profile,
+        doubter=Doubts.from_arrays(migrate.doubt_arrays(record, folder)),
+        facilities=record["facilities"],
+        uncertified=record["uncertified"],
+        synthetic=record["synthetic"],
+    )
+    if lower and (reason := _lower(model, lower)):
+        log(f"{name} predicts as usual, not in {lower}: {reason}.")
+    return model
+
+
+def _lower(model: Model, precision: str) -> str:
+    """Lower each encoder in the model -> why none could be, or ""."""
+    classifier: Any = model.classifier
+    if model.family == "ensemble":
+        reasons = [_lower(member, precision) for member in classifier.members]
+        reason = "; ".join(dict.fromkeys(reasons)) if all(reasons) else ""
+    else:
+        has_encoder = getattr(model.view.settings, "reads_pieces", False)
+        reason = classifier.lower(precision) if has_encoder else "only a BERT-like encoder gains from it"
+    if not reason:
+        model.precision = precision
+    return reason

@@ -1,0 +1,1 @@
+"""The baselines, which read a report's terms: linear models, trees and `autocoder`."""

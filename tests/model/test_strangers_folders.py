@@ -1,0 +1,80 @@
+"""Someone else's model or encoder folder runs no code, and reaches no file outside itself."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import nbhelpers as nb
+from nbhelpers.model.pieces import Pieces
+from nbhelpers.networks.encoder import load_encoder
+from nbhelpers.storage import file_digest
+from nbhelpers.study.model_folder import write_checked
+
+OWN_CODE = {"AutoConfig": "own.Config", "AutoModel": "own.Model", "AutoTokenizer": ["own.Tokenizer", None]}
+
+
+@pytest.fixture(autouse=True)
+def nobody_is_asked(monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda *_: pytest.fail("transformers asked whether to run code"))
+
+
+@pytest.fixture
+def exported(tiny_study, tmp_path):
+    return tiny_study.train("bert-first", tasks="side").export(tmp_path / "model")
+
+
+def resign(folder, more=()):
+    record = json.loads((folder / "model.json").read_text())
+    del record["format"], record["checksum"]
+    record["files"] = {name: file_digest(folder / name) for name in [*record["files"], *more]}
+    write_checked(folder / "model.json", record)
+
+
+def test_a_model_s_own_code_is_never_run(exported, edit_json):
+    before = nb.load_model(exported).predict("left lung")
+    asks = {"auto_map": OWN_CODE, "attn_implementation": "someone/kernel"}
+    edit_json(exported / "networks.json", lambda layout: layout["encoder"].update(asks))
+    resign(exported)
+    assert nb.load_model(exported).predict("left lung").equals(before)
+    edit_json(
+        exported / "networks.json", lambda layout: layout["encoder"].update(model_type="blip_text_model")
+    )
+    resign(exported)
+    with pytest.raises(nb.InputError, match="never run"):
+        nb.load_model(exported)
+
+
+def test_a_model_reaches_no_other_file(exported, tmp_path):
+    moved = (exported / "pieces.json").rename(tmp_path / "outside.json")
+    (exported / "pieces.json").symlink_to(moved)
+    with pytest.raises(nb.InputError, match="link to outside"):
+        nb.load_model(exported)
+    (exported / "pieces.json").unlink()
+    (exported / "pieces.json").write_bytes(moved.read_bytes())
+    resign(exported, ["../outside.json"])
+    with pytest.raises(nb.InputError, match=r"outside\.json is missing"):
+        nb.load_model(exported)
+
+
+def test_an_encoder_s_options_name_no_code_and_no_other_file(encoder_copy, edit_json, tmp_path):
+    before = Pieces.of(str(encoder_copy)).split("left lung")
+    (encoder_copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (outside := tmp_path / "tokenizer.1.0.json").write_text("not to be read")
+    options = {"auto_map": OWN_CODE, "fast_tokenizer_files": [str(outside)], "vocab": str(outside)}
+    (encoder_copy / "tokenizer_config.json").write_text(json.dumps(options))
+    edit_json(encoder_copy / "config.json", lambda config: config.update(auto_map=OWN_CODE))
+    assert Pieces.of(str(encoder_copy)).split("left lung") == before
+    assert type(load_encoder(str(encoder_copy))).__name__ == "BertModel"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_encoder_s_links_and_shards_stay_inside_it(encoder_copy, tmp_path):
+    weights = (encoder_copy / "model.safetensors").rename(tmp_path / "outside.safetensors")
+    index = {"metadata": {}, "weight_map": {"pooler.dense.bias": str(weights)}}
+    (encoder_copy / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(nb.InputError, match="refuses"):
+        load_encoder(str(encoder_copy))
+    Path(encoder_copy, "model.safetensors").symlink_to(weights)
+    with pytest.raises(nb.InputError, match="link to outside"):
+        load_encoder(str(encoder_copy))
