@@ -1,4 +1,4 @@
-"""The one exception that bad input raises, and the one by which a notebook fails its audit."""
+"""The one exception that bad input raises, and those by which a notebook stops."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -18,6 +18,10 @@ class InputError(_Sentence, ValueError):
 
 class AuditFailed(_Sentence):
     """Raised by a notebook's last cell, so that `nbhelpers run` ends with a status of its own."""
+
+
+class NotRun(_Sentence):
+    """Shown by a notebook's cell that would have run after one that failed."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:

@@ -3,6 +3,7 @@
 Usage, from the checkout: python scripts/refresh_outputs.py [NOTEBOOK ...]
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from nbhelpers.errors import InputError
 
 
 def default_run(notebook: Path) -> NotebookNode:
-    """The executed copy without injected cells, if it is a whole default run of today's source."""
+    """The notebook with the outputs of its executed copy, if that is a whole default run of today's code."""
     job = jobs.Job(notebook, jobs.declared_in(notebook))
     path = job.study_dir / "notebooks" / notebook.name
     if not path.is_file():
@@ -29,11 +30,17 @@ def default_run(notebook: Path) -> NotebookNode:
     if record.get("exception") or not record.get("end_time"):
         raise InputError(f"{path} did not finish. Run `make study` again.")
     copy.cells = [cell for cell in copy.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
-    if [cell.source for cell in copy.cells] != [cell.source for cell in nbformat.read(notebook, 4).cells]:
-        raise InputError(
-            f"{notebook.name} was edited after it ran. Run it again, or the edits would be lost."
-        )
-    return copy
+    source = nbformat.read(notebook, as_version=4)
+    if [cell.source for cell in code_cells(copy)] != [cell.source for cell in code_cells(source)]:
+        raise InputError(f"The code of {notebook.name} was edited after it ran. Run it again.")
+    for cell, executed in zip(code_cells(source), code_cells(copy), strict=True):
+        if "exercise" not in cell.metadata.get("tags", []):  # those are left for the reader to run
+            cell.outputs, cell.execution_count = executed.outputs, executed.execution_count
+    return source
+
+
+def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 def strip(copy: NotebookNode) -> None:
@@ -47,6 +54,11 @@ def strip(copy: NotebookNode) -> None:
             cell.metadata.pop(key, None)
         if not cell.metadata.get("tags"):
             cell.metadata.pop("tags", None)
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            if "text/html" in data:  # a new clone lacks the files that these links lead to
+                data["text/html"] = re.sub(
+                    r'<a href="[^"]*" download="[^"]*">(.*?)</a>', r"\1", data["text/html"]
+                )
 
 
 def main(wanted: list[str]) -> None:

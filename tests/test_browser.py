@@ -182,6 +182,23 @@ def test_a_notebook_that_trained_reopens_without_a_dead_bar(chromium, tmp_path):
     assert "jupyter.widget" not in (tmp_path / "chapter.ipynb").read_text(encoding="utf-8")
 
 
+def test_a_failed_run_all_shows_the_failure_and_no_value_of_the_run_before(chromium, tmp_path):
+    notebook = of_one_cell("from nbhelpers import chapter\nchapter.start(globals())")
+    sources = ["value = int(open('input.txt').read())", *["print('value is', value)"] * 60]
+    notebook.cells += map(nbformat.v4.new_code_cell, sources)
+    (tmp_path / "input.txt").write_text("7")
+
+    with opened(notebook, tmp_path, chromium) as page:
+        run_all(page)
+        values = page.locator(".jp-OutputArea").get_by_text("value is 7")
+        expect(values).to_have_count(60)
+        (tmp_path / "input.txt").write_text("seven")
+        page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        expect(page.locator(".jp-OutputArea").get_by_text("invalid literal")).to_be_in_viewport()
+        page.wait_for_function(IDLE)
+        expect(values).to_have_count(0)
+
+
 def in_libreoffice(path, entries):
     """Enter codes by id, turn the visible columns upside down, and have LibreOffice save the workbook."""
     if not shutil.which("soffice"):

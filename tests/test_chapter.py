@@ -1,4 +1,6 @@
 import html
+import os
+import re
 from pathlib import Path
 
 import matplotlib
@@ -11,9 +13,11 @@ from hypothesis import strategies as st
 from nbconvert.filters import markdown2html_mistune
 
 import nbhelpers as nb
-from nbhelpers import chapter
+from nbhelpers import chapter, start
+from nbhelpers.display import text
 from nbhelpers.errors import InputError
 
+DEMO = 'study_dir: str = "runs/demo"'
 CELL = "seeds: list[int] = [0]\nepochs: int | None = None\njoint: bool | None = None"
 
 
@@ -95,7 +99,7 @@ def test_source_is_one_fence_that_its_code_cannot_close(monkeypatch):
         return "```"
 
     shown = []
-    monkeypatch.setattr(chapter, "display", shown.append)
+    monkeypatch.setattr(text, "display", shown.append)
     chapter.source(fenced, fenced)
     code = 'def fenced():\n    return "```"'
     assert [each.data for each in shown] == [f"````python\n{code}\n\n{code}\n````"]
@@ -165,16 +169,16 @@ def test_the_baseline_is_the_closest_run_that_covers_the_tasks():
 
 @pytest.fixture
 def opening(monkeypatch):
-    """A function that starts a notebook with these parameters, and gives what it says and its study_dir."""
+    """A function that starts a notebook with these parameters, and gives what it says and its variables."""
 
-    def start(cell='study_dir: str = "runs/demo"', *, live=True):
+    def opened(cell=DEMO, *, live=True):
         shown, namespace = [], after_running(cell)
-        monkeypatch.setattr(chapter, "say", shown.append)
-        monkeypatch.setattr(chapter, "headless", lambda: not live)
+        monkeypatch.setattr(start, "say", shown.append)
+        monkeypatch.setattr(start, "headless", lambda: not live)
         chapter.start(namespace)
-        return "".join(shown), namespace["study_dir"]
+        return "\n".join(shown), namespace
 
-    return start
+    return opened
 
 
 def test_a_notebook_says_which_study_it_uses(opening, make_study, edit_json, tmp_path, monkeypatch):
@@ -188,37 +192,85 @@ def test_a_notebook_says_which_study_it_uses(opening, make_study, edit_json, tmp
     assert "`demo`" in said and "a date that it does not record" in said and str(tmp_path) not in said
 
 
-def test_only_a_live_notebook_follows_the_study_that_was_last_named(opening, make_study, edit_json):
-    edit_json(make_study("runs/demo").path / "study.json", lambda record: record.update(made="2020-01-01"))
-    make_study("runs/mine")
-    assert "A newer one lies beside it**: `runs/mine`" in opening()[0]
+def test_nothing_is_remembered_and_the_other_studies_are_listed_newest_first(opening, make_study):
+    for seconds, name in enumerate(["demo", "mine", "mended"]):
+        os.utime(make_study(f"runs/{name}").path / "study.json", (seconds, seconds))
     opening('study_dir: str = "runs/mine"')
-    said, folder = opening()
-    assert folder == "runs/mine" and "last named" in said and "newer" not in said
-    assert opening(live=False)[1] == "runs/demo"
-    assert opening('study_dir: str = "runs/demo"\ndataset: str = "synthetic"')[1] == "runs/demo"
-    assert opening()[1] == "runs/demo"
+    said, namespace = opening()
+    assert namespace["study_dir"] == "runs/demo" and list(Path().iterdir()) == [Path("runs")]
+    assert re.findall("`runs/(.*?)`", said) == ["demo", "mended", "mine"]
+    assert "mine" not in opening(live=False)[0]
 
 
-def test_an_uploaded_file_is_found_and_an_output_is_linked(monkeypatch):
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("name", ["reports", "workbook", "uncoded"])
+def test_the_demo_takes_a_file_of_yours_only_on_purpose(opening, name, live):
+    nb.Study.create("runs/demo", nb.load_corpus("synthetic", documents=40), preset="smoke")
+    Path("month.xlsx").touch()
+    given = f'\n{name}: str = "month.xlsx"'
+    with pytest.raises(InputError, match="know only synthetic reports"):
+        opening(DEMO + given, live=live)
+    assert "synthetic" in opening(DEMO.replace("runs", "./runs") + given, live=live)[0]
+    assert "study" not in opening(DEMO + given + '\nmodel_dir: str = "runs"', live=live)[0]
+
+
+def as_checkout(*files):
     for folder in ("nbhelpers", "notebooks"):
         Path(folder).mkdir()
-    for file in ("pyproject.toml", "notebooks/new.xlsx", "notebooks/both.xlsx", "both.xlsx"):
+    for file in ("pyproject.toml", "notebooks/01_data.ipynb", *files):
         Path(file).touch()
+
+
+def test_an_upload_is_found_and_named_and_an_output_is_linked(opening, monkeypatch):
+    as_checkout("notebooks/new.xlsx", "old.xlsx")
     monkeypatch.chdir("notebooks")
-    namespace = after_running(
-        'study_dir: str = "s"\nreports: str = "new.xlsx"\nearlier: list[str] = ["both.xlsx", "new.xlsx", "x"]'
+    said, namespace = opening(
+        DEMO + '\nreports: str = "new.xlsx"\nearlier: list[str] = ["old.xlsx", "new.xlsx", "x*"]'
     )
+    assert Path(namespace["reports"]) == Path("notebooks/new.xlsx") and "`notebooks/new.xlsx`" in said
+    assert namespace["earlier"] == ["old.xlsx", namespace["reports"], "x*"]
     shown = []
-    monkeypatch.setattr(chapter, "headless", lambda: False)
-    monkeypatch.setattr(chapter, "display", shown.append)
-    chapter.start(namespace)
-    assert Path(namespace["reports"]) == Path("notebooks/new.xlsx")
-    assert namespace["earlier"] == ["both.xlsx", namespace["reports"], "x"]
+    monkeypatch.setattr(text, "display", shown.append)
     chapter.link("out/a <b>.xlsx")
     chapter.link(Path.cwd().parent / "outside.xlsx")
     assert 'href="../out/a%20%3Cb%3E.xlsx"' in shown[0].data and "<b>" not in shown[0].data
     assert "<code>outside.xlsx</code>" in shown[1].data and "href" not in shown[1].data
+
+
+def test_a_missing_or_ambiguous_file_stops_the_notebook_at_once(opening):
+    as_checkout("notebooks/both.xlsx", "both.xlsx")
+    with pytest.raises(InputError, match="there is no gone"):
+        opening('reports: str = "gone.xlsx"')
+    with pytest.raises(InputError, match=re.escape("./both.xlsx or ./notebooks/both.xlsx")):
+        opening('reports: str = "both.xlsx"')
+    for meant in ("./both.xlsx", "./notebooks/both.xlsx"):
+        assert opening(f"reports: str = {meant!r}")[1]["reports"] == meant
+
+
+@pytest.mark.parametrize(
+    ("checkout", "study_dir"), [(True, "runs/a/b"), (True, "other"), (False, "runs/a/b")]
+)
+def test_an_executed_copy_starts_where_its_job_did(opening, make_study, tmp_path, checkout, study_dir):
+    if checkout:
+        as_checkout()
+    copies = make_study("runs/a/b").path / "notebooks"
+    copies.mkdir()
+    os.chdir(copies)
+    _, namespace = opening(f"study_dir: str = {study_dir!r}")
+    assert Path.cwd() == tmp_path
+    chapter.start(namespace)
+    assert Path.cwd() == tmp_path
+
+
+def test_a_varied_run_keeps_its_other_settings_and_stays_out_of_the_tables(make_study, monkeypatch):
+    study, shown = make_study("study"), []
+    run = study.train("keywords", min_documents=2, seed=3)
+    monkeypatch.setattr(chapter, "say", shown.append)
+    chapter.vary(study, run, model=None)
+    assert shown == ["Nothing is changed yet, so nothing was trained."]
+    chapter.vary(study, run, model="tfidf")
+    assert "on the val split" in shown[1] and "`tfidf (min_documents=2, seed=3)`" in shown[1]
+    assert study.runs == [run]
 
 
 def test_bad_input_shows_as_its_sentence():

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -50,7 +51,7 @@ def outputs(path):
 
 
 def assert_ran_cleanly(path):
-    assert all(cell.execution_count for cell in code_cells(path))
+    assert all(cell.execution_count for cell in code_cells(path) if not is_exercise(cell))
     assert outputs(path)
     assert [output for output in outputs(path) if output.output_type == "error"] == []
     assert "application/vnd.jupyter.widget" not in path.read_text(encoding="utf-8")
@@ -135,12 +136,35 @@ def test_it_uses_only_public_names(path):
     assert private_names("\n".join(cell.source for cell in code_cells(path))) == []
 
 
+def is_exercise(cell):
+    return "exercise" in cell.metadata.get("tags", [])
+
+
+def answer_in(cell):
+    return re.fullmatch(
+        r"<details><summary>Answer</summary>\n\n```python\n(.*?)\n```.+</details>", cell.source, re.S
+    )[1]
+
+
 @each_notebook
-def test_it_ends_with_two_or_three_exercises(path):
-    last = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "markdown"][
-        -1
-    ]
-    assert len(re.findall(r"^\d\. ", last.partition("## Exercises")[2], re.M)) in (2, 3)
+def test_it_ends_with_exercises_that_have_a_cell_and_an_answer_each(path):
+    cells = nbformat.read(path, as_version=4).cells
+    [heading] = [place for place, cell in enumerate(cells) if "## Exercises" in cell.source]
+    places = [place for place, cell in enumerate(cells) if is_exercise(cell)]
+    assert len(places) in (2, 3) and places == [heading + 2, heading + 5, heading + 8][: len(places)]
+    for place in places:
+        assert "assert" not in cells[place].source
+        assert answer_in(cells[place + 1]) != cells[place].source
+
+
+def answered(path, folder):
+    """A copy of the notebook in which each exercise is run as it stands, and then as its answer has it."""
+    notebook = nbformat.read(path, as_version=4)
+    for place, cell in enumerate(notebook.cells):
+        if is_exercise(cell):
+            notebook.cells[place + 1] = nbformat.v4.new_code_cell(answer_in(notebook.cells[place + 1]))
+    nbformat.write(notebook, folder / path.name)
+    return folder / path.name
 
 
 def marked_table(count=200):
@@ -206,8 +230,9 @@ def passes(tmp_path_factory):
     The first pass is that of a plain `pip install`, which brings no extras.
     """
     synthetic, marked = tmp_path_factory.mktemp("synthetic"), tmp_path_factory.mktemp("marked")
+    solved = [answered(path, synthetic) for path in NOTEBOOKS]
     with (
-        running(synthetic, NOTEBOOKS, {"preset": "smoke"}, extras=False) as first,
+        running(synthetic, solved, {"preset": "smoke"}, extras=False) as first,
         running(
             marked, NOTEBOOKS, {"preset": "smoke", "try_it": True, **marked_parameters(marked)}
         ) as second,
@@ -216,10 +241,15 @@ def passes(tmp_path_factory):
 
 
 @each_notebook
-def test_it_executes(path, passes):
+def test_it_executes_with_every_exercise_answered(path, passes):
     study = passes["synthetic"]()
     assert_ran_cleanly(study / "notebooks" / path.name)
     log = (study / "logs" / f"{path.stem}.log").read_text(encoding="utf-8")
+    cells = code_cells(study / "notebooks" / path.name)
+    for answer in (after for cell, after in pairwise(cells) if is_exercise(cell)):
+        assert answer.outputs and not re.search(
+            "Nothing is changed|nothing to compare", json.dumps(answer.outputs)
+        )
     assert log.splitlines()[-1].startswith(f"{path.stem}: done in")
 
 

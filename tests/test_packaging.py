@@ -36,8 +36,10 @@ def test_whatever_the_package_imports_is_a_dependency():
     } == set()
 
 
-def test_the_command_line_and_a_chapter_start_without_torch():
-    code = "import sys, nbhelpers.cli, nbhelpers.chapter; assert 'torch' not in sys.modules"
+def test_the_command_line_and_a_chapter_start_without_torch_or_papermill():
+    code = (
+        "import sys, nbhelpers.cli, nbhelpers.chapter; assert not {'torch', 'papermill'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

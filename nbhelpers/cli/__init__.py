@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nbhelpers.cli import folders, jobs, runner
+from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import read_yaml
 from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.progress import log
@@ -15,6 +15,8 @@ from nbhelpers.progress import log
 def main(argv: list[str] | None = None) -> int:
     """Returns the exit status: 0, 1 for a failure, 2 for bad input, 3 for a failed audit, 130 on Ctrl-C."""
     arguments = _parser().parse_args(argv)
+    from nbhelpers.cli import runner  # lazily, or every notebook would spend two seconds importing papermill
+
     try:
         if arguments.command == "init":
             _init(arguments.folder)
@@ -80,6 +82,8 @@ def _given(pairs: list[tuple[str, str]], mappings: list[str]) -> dict[str, Any]:
 
 
 def _run(wanted: list[str], given: dict[str, Any]) -> None:
+    from nbhelpers.cli import jobs, runner
+
     notebooks = list(dict.fromkeys(map(folders.find, wanted))) or folders.available()
     if not notebooks:
         raise InputError("No notebooks here, in ./notebooks or in the package. Install nbhelpers again.")

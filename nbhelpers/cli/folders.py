@@ -1,19 +1,51 @@
 """Where the notebooks are, and which folder relative paths start from."""
 
+import os
 import re
-import shutil
 from pathlib import Path
 
 from nbhelpers.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_LINK = re.compile(r"\[([^][\n]+)\]\((?:\.\./)*((?:docs|results|data)/[\w.-]+)(#[\w-]+)?\)")
 
 
-def working_folder() -> Path:
-    """The current folder, or the checkout when in its notebooks/, where JupyterLab starts a kernel."""
+def working_folder(study_dir: str = "runs/demo") -> Path:
+    """The folder that relative paths start from, wherever JupyterLab started the kernel.
+
+    That is the current folder, with two exceptions: a checkout's notebooks/, and a study's executed copies.
+    """
     here = Path.cwd()
-    in_checkout = (here.parent / "nbhelpers").is_dir() and (here.parent / "pyproject.toml").is_file()
-    return here.parent if here.name == "notebooks" and in_checkout else here
+    if here.name != "notebooks":
+        return here
+    if (here.parent / "nbhelpers").is_dir() and (here.parent / "pyproject.toml").is_file():
+        return here.parent
+    if not ((here.parent / "study.json").is_file() or any(here.parent.glob("logs/[0-9][0-9]_*.log"))):
+        return here
+    # Where the copies were made: the folder from which study_dir leads here, or else that of the originals.
+    if not Path(study_dir).expanduser().is_absolute():
+        for folder in here.parents:
+            if (folder / study_dir).resolve() == here.parent:
+                return folder
+    above = here.parent.parents
+    homes = (folder for folder in above if numbered(folder) or numbered(folder / "notebooks"))
+    return next(homes, above[0])
+
+
+def relink(notebook: str, folder: Path, home: Path) -> str:
+    """A notebook's text with its links to the manual in `home` made right for a copy in `folder`.
+
+    A link that JupyterLab could not follow from there becomes the page's name.
+    """
+
+    def relinked(link: re.Match[str]) -> str:
+        words, page, anchor = link.groups("")
+        if not ((home / page).is_file() and folder.resolve().is_relative_to(home.resolve())):
+            return f"{words} (`{page}`)"
+        address = Path(os.path.relpath(home.resolve() / page, folder.resolve())).as_posix()
+        return f"[{words}]({address}{anchor})"
+
+    return _LINK.sub(relinked, notebook)
 
 
 def numbered(folder: Path) -> list[Path]:
@@ -49,13 +81,19 @@ def find(wanted: str) -> Path:
 
 
 def copy_out(folder: Path) -> list[Path]:
-    """Copy the packaged notebooks into `folder`. Returns those left alone because they differ there."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Copy the packaged notebooks and manual into `folder`. Returns those left alone as they differ there."""
+    originals = packaged()
+    if not originals:
+        return []
+    source = originals[0].parents[1]
     kept = []
-    for original in packaged():
-        copy = folder / original.name
+    for original in [*sorted(source.glob("docs/**/*.*")), *originals]:
+        content, copy = original.read_bytes(), folder / original.relative_to(source)
+        if original in originals:
+            content, copy = relink(content.decode(), folder, folder).encode(), folder / original.name
         if not copy.exists():
-            shutil.copyfile(original, copy)
-        elif copy.read_bytes() != original.read_bytes():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        elif copy.read_bytes() != content:
             kept.append(copy)
     return kept

@@ -18,6 +18,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
+from nbhelpers.cli.folders import relink
 from nbhelpers.cli.jobs import Job
 from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.storage import claimed, make_folder, sweep
@@ -64,6 +65,8 @@ def run(job: Job) -> None:
         out = _Tee(sys.stdout, log)
 
         def report(outcome: str, copy: Path) -> None:
+            executed = running.read_text(encoding="utf-8")
+            running.write_text(relink(executed, copies, Path.cwd()), encoding="utf-8")
             running.replace(copy)
             seconds = time.monotonic() - started
             print(f"{job.notebook.stem}: {outcome} {seconds:.0f} s, saved as {copy}", file=out, flush=True)

@@ -34,7 +34,7 @@ class Corpus:
     checked: true for the rows that coders corrected, aligned with `documents`. Being the hard cases, they
         are fitted on, but never set confidence, cut-offs or a ranking.
     places: where a person finds each document ("row 3", "message 3", its file), aligned with `documents`.
-    where: for some of the notes, the first few places that they are about.
+    where: for some of the notes, all the places that they are about.
     """
 
     name: str

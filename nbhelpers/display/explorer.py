@@ -1,5 +1,7 @@
 """Two models side by side on a study's test documents, in a notebook."""
 
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +20,7 @@ from nbhelpers.study.study import Study
 __all__ = ["show"]
 
 _PASTE = "Or paste your own text here, and click outside the box"
+_WORD, _TAG = re.compile(r"[^\W\d_]"), re.compile(r"<[^<>]*>|&\w+;")
 _NARROW = {"description_width": "initial"}
 
 
@@ -28,7 +31,17 @@ def show(
     show_text: bool = False,
     tasks: Sequence[str] | None = None,
 ) -> None:
-    """Display the explorer, opened on the first two runs. A batch job gets that first view, static."""
+    """Display the attention widget. A batch job gets its first view, static.
+
+    Args:
+        study: The study whose test documents are shown.
+        runs: The runs on offer, opened on the first two; by default all that have a model.
+        show_text: True allows real reports, and pasted text, to be shown.
+        tasks: The tasks on offer; by default all.
+
+    Example:
+        >>> nb.explorer.show(study, show_text=True)
+    """
     runs = [run for run in study.runs if run.loadable] if runs is None else list(runs)
     if not runs:
         raise InputError("There is no finished run to explain. Run one of notebooks 02 to 07 first.")
@@ -80,6 +93,7 @@ class Side:
     def __init__(self, name: str) -> None:
         self.run, self.method = _menu(f"{name} model", width="95%"), _menu("Method", width="13.5em")
         self.layer = _menu("Layer", width="8em")
+        self.methods_of: Run | None = None
         self.box = _row([self.run, self.method, self.layer], flex="1 1 18em")
 
 
@@ -145,9 +159,9 @@ class Explorer:
         try:
             self._fill_menus()
             if change["owner"] in self._filters:
-                self._choose(keep=False)
+                self._choose(stay=False)
             elif change["owner"] in [side.run for side in self.sides]:
-                self._choose(keep=True)
+                self._choose(stay=True)
             for control in (self.number, self.previous, self.next):
                 control.disabled = bool(self.own.value.strip())
             self.message.value, self.view.value = self._draw()
@@ -163,7 +177,10 @@ class Explorer:
     def save(self, _: object) -> None:
         try:
             path = self.comparison.export(self.view.value)
-            self.message.value = f"Saved as views/{path.name} in the study folder. It holds the text shown."
+            # JupyterLab does not resolve a relative link inside a widget, so the link holds the page itself.
+            address = f"data:text/html;base64,{b64encode(path.read_bytes()).decode()}"
+            link = f'<a href="{address}" download="{path.name}"><u>views/{path.name}</u></a>'
+            self.message.value = f"Saved as {link} in the study folder. It holds the text shown."
         except OSError as error:
             self._report(error)
 
@@ -182,22 +199,27 @@ class Explorer:
         for side in self.sides:
             model = self.comparison.model(side.run.value)
             _offer(side.method, [(name, name) for name in model.methods])
+            if side.methods_of != side.run.value:  # another model opens with its own method
+                side.methods_of, side.method.index = side.run.value, 0
             layers = model.classifier.layers if side.method.value in LAYERED else ()
             _offer(side.layer, [("last" if layers else "-", 0), *((str(n), n) for n in layers[:-1])])
             side.layer.disabled = not layers
 
-    def _choose(self, keep: bool) -> None:
-        """List the documents that pass the filters. With `keep`, the one on show stays, pass or not."""
+    def _choose(self, stay: bool) -> None:
+        """List the documents that pass the filters. With `stay`, go on from the one on show."""
+        shown = self._found.index[self.number.value - 1] if stay and len(self._found) else -1
         filters = {"only": self.only.value, "label": self.truth.value, "bucket": self.bucket.value}
-        found = self.comparison.choose(self.task.value, [side.run.value for side in self.sides], **filters)
-        shown = self._found.index[self.number.value - 1 :][: int(keep)]
-        self._found = self.comparison.documents.loc[found.index.union(shown)]
+        self._found = self.comparison.choose(
+            self.task.value, [side.run.value for side in self.sides], **filters
+        )
         self.number.max = max(len(self._found), 1)
-        self.number.value = 1 + int((self._found.index < shown[0]).sum()) if len(shown) else 1
+        self.number.value = min(1 + int((self._found.index < shown).sum()), self.number.max)
 
     def _draw(self) -> tuple[str, str]:
         """-> the message and the view."""
         task, text, truth = self.task.value, self.own.value, None
+        if text.strip() and not _WORD.search(_TAG.sub(" ", text)):
+            return "This text has no word to read, so there is no answer.", ""
         if text.strip():
             message, heading = "Clear the box to go back to the test documents.", "Your own text."
         elif self._found.empty:

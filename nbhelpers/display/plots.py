@@ -12,7 +12,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import PIL.Image
-import seaborn as sns
 from IPython.display import Image, display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -41,8 +40,16 @@ DPI = 90  # sharp enough to read, and a notebook with several figures stays smal
 HEADING = 32  # letters in a line above a panel
 LETTER = 0.075  # inches: the mean width of a letter in a label
 THEME: dict[Any, Any] = {
-    **sns.axes_style("whitegrid"),
-    **sns.plotting_context("paper", font_scale=1.05),
+    **plt.style.library["seaborn-v0_8-whitegrid"],  # importing seaborn would cost every notebook a second
+    **plt.style.library["seaborn-v0_8-paper"],
+    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "legend.title_fontsize"], 10.08),
+    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 9.24),
+    "lines.linewidth": 1.2,
+    "lines.markeredgewidth": 1.0,
+    "lines.markersize": 4.8,
+    "patch.edgecolor": "white",
+    "patch.force_edgecolor": True,
+    "patch.linewidth": 0.8,
     "axes.prop_cycle": plt.cycler(color=[*(shade for shade, _ in FAMILIES.values()), "#56B4E9"]),
     "axes.spines.right": False,
     "axes.spines.top": False,

@@ -80,7 +80,7 @@ def load_table(
         facilities = pd.Series([document.facility for document in documents], name="facility")
         notes["Documents with a blank facility"] = int((facilities == "").sum())
     places = pd.Series([document.place for document in documents], name="place")
-    where = {note: located(about) for note, about in found.items() if about}
+    where = {note: ", ".join(about) for note, about in found.items() if about}
     return Corpus(
         name,
         frame,

@@ -192,6 +192,34 @@ def test_only_a_default_run_of_the_current_source_refreshes_the_outputs():
         refresh_outputs(["1"])
 
 
+def test_links_to_the_manual_work_wherever_a_notebook_is_put(tmp_path, monkeypatch):
+    notebook = nbformat.read("notebooks/01_data.ipynb", as_version=4)
+    notebook.cells.append(
+        nbformat.v4.new_markdown_cell("[a](../docs/page.md#part) [b](../results/plan.toml)")
+    )
+    nbformat.write(notebook, "notebooks/01_data.ipynb")
+    for page in map(Path, ["docs/page.md", "results/plan.toml"]):
+        page.parent.mkdir()
+        page.touch()
+
+    def links(path):
+        return nbformat.read(path, as_version=4).cells[-1].source
+
+    assert main(["run", "1"]) == 0
+    up = "../../.."
+    assert (
+        links("runs/demo/notebooks/01_data.ipynb")
+        == f"[a]({up}/docs/page.md#part) [b]({up}/results/plan.toml)"
+    )
+    refresh_outputs(["1"])
+    assert links("notebooks/01_data.ipynb") == notebook.cells[-1].source
+
+    monkeypatch.setattr(folders, "_PACKAGE", tmp_path)
+    assert main(["init", "mine"]) == 0
+    assert Path("mine/docs/page.md").is_file()
+    assert links("mine/01_data.ipynb") == "[a](docs/page.md#part) b (`results/plan.toml`)"
+
+
 def test_a_failed_audit_has_its_own_status_and_stops_nothing(monkeypatch):
     started = []
 

@@ -1,5 +1,7 @@
 """The explorer, driven through its controls, on small trained models."""
 
+from base64 import b64encode
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,12 +75,30 @@ def test_a_multilabel_answer_is_the_model_s_own_with_what_it_missed_and_added(st
         panel.next.click()
 
 
-def test_changing_a_model_under_a_filter_keeps_the_document(study, panel):
-    panel.only.value = "disagreements"
+def test_changing_a_model_keeps_the_document_only_if_it_still_passes_the_filter(study, panel):
     panel.next.click()
     heading = panel.view.value.partition("True site")[0]
-    panel.sides[0].run.value = study.runs[1]  # now no document is a disagreement
+    panel.sides[0].run.value = study.runs[1]
     assert "Document R" in heading and panel.view.value.startswith(heading)
+
+    panel.sides[0].run.value, panel.only.value = study.runs[0], "disagreements"
+    assert panel.view.value
+    panel.sides[0].run.value = study.runs[1]  # now no document is a disagreement
+    assert "No test document" in panel.message.value and not panel.view.value
+
+
+def test_another_model_opens_with_its_own_method(study):
+    runs = [study.runs[0], study.train("bert-target-attention", tasks=["site"], scratch=True)]
+    side = explorer.Explorer(study, runs, ["site"]).sides[0]
+    side.method.value = "rollout"
+    side.run.value = runs[1]
+    assert "rollout" in dict(side.method.options) and side.method.value == "target-attention"
+
+
+@pytest.mark.parametrize("text", ["...", "<p></p>", "<br>&nbsp;", "12 - 3"])
+def test_a_pasted_text_without_a_word_gets_no_answer(panel, text):
+    panel.own.value = text
+    assert "no word" in panel.message.value and not panel.view.value
 
 
 def test_one_model_never_disagrees_with_itself(panel):
@@ -107,6 +127,7 @@ def test_pasted_text_is_explained_and_exported_as_text(study, panel):
     panel.export.click()
     (page,) = (study.path / "views").iterdir()
     assert page.name in panel.message.value and panel.view.value in page.read_text()
+    assert f'{b64encode(page.read_bytes()).decode()}" download="{page.name}"' in panel.message.value
     assert "Your own text" in page.read_text() and "<script" not in page.read_text()
 
 
