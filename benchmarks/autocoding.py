@@ -43,8 +43,8 @@ def reasons_for(
     answers, doubts = model.predict(texts), model.doubts_by_task(*model.read(texts), tasks)
     review = partial(nb.review_reasons, model, answers, targets=dict.fromkeys(tasks, TARGET))
     # The novelty detector alone, to measure what the doubts about a report's statements add to it.
-    novelty = Doubts(model.doubter.novelty)
-    plain = replace(model, doubter=novelty)
+    novelty = Doubts(model.doubt_rules.novelty)
+    plain = replace(model, doubt_rules=novelty)
     with patch("nbhelpers.model.doubts.tumour_passages", return_value=[]):
         unfamiliar = plain.doubts_by_task(*model.read(texts), tasks)
     return answers, {

@@ -1,6 +1,6 @@
 """The one exception that bad input raises, and those by which a notebook stops."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 MOST_LISTED = 60  # a task can have thousands of labels
@@ -34,3 +34,10 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     return InputError(
         f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices[:MOST_LISTED])}{more}."
     )
+
+
+def refuse_unknown(kind: str, names: Iterable[object], valid: Collection[str]) -> None:
+    """Raise `unknown` for the first of these names that is not valid."""
+    for name in names:
+        if name not in valid:
+            raise unknown(kind, name, valid)

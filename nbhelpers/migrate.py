@@ -147,7 +147,8 @@ def _study_of(folder: Path) -> Path | None:
 
 
 def _corpus(study: Path) -> tuple[pd.DataFrame, np.ndarray]:
-    with reading(file := study / "corpus" / "documents.parquet"):
+    file = study / "corpus" / "documents.parquet"
+    with reading(file):
         return _read_corpus(file, file.stat().st_mtime_ns)
 
 

@@ -14,7 +14,7 @@ from nbhelpers.cli.parameters import coerce
 from nbhelpers.display import plots, text
 from nbhelpers.display.failure import FailureWatch
 from nbhelpers.display.text import quote, say, short_path
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.progress import headless
 from nbhelpers.study.creating import ADDED
 from nbhelpers.study.study import Study
@@ -68,9 +68,7 @@ def _type_parameters(namespace: dict[str, Any]) -> list[str]:
     declared = namespace.get("_parameters") or dict(namespace.get("__annotations__", {}))
     namespace["_parameters"] = declared
     if headless():
-        for name in _injected(namespace.get("In", [])):
-            if name not in declared:
-                raise unknown("parameter", name, declared)
+        refuse_unknown("parameter", _injected(namespace.get("In", [])), declared)
     for name, annotation in declared.items():
         namespace[name] = coerce(name, namespace[name], annotation)
     return list(declared)

@@ -16,7 +16,7 @@ check() {
     $python - <<'PYTHON' || return 1
 import sys
 from nbhelpers import InputError
-from nbhelpers.models.neural.device import choose_device
+from nbhelpers.networks.device import choose_device
 from nbhelpers.settings import NeuralSettings
 try:
     choose_device(NeuralSettings(device="cuda"))

@@ -18,24 +18,29 @@ NOT_ANSWERS = "Turn probabilities into answers first (argmax, or >= a threshold)
 def read_answers(truth: Any, predicted: Any) -> tuple[csr_array, csr_array, bool]:
     """Both as 0/1 matrices of (documents, labels), and whether the task is multilabel."""
     _check_order(truth, predicted, "predicted")
-    true, said = _read(truth, "truth"), _read(predicted, "predicted")
-    sizes = [len(rows) if isinstance(rows, list) else rows.shape[0] for rows in (true, said)]
+    true, predicted = _read(truth, "truth"), _read(predicted, "predicted")
+    sizes = [len(rows) if isinstance(rows, list) else rows.shape[0] for rows in (true, predicted)]
     if sizes[0] != sizes[1]:
         raise InputError(f"truth has {sizes[0]} rows and predicted has {sizes[1]}. Give a row a document.")
-    if not isinstance(true, list) and not isinstance(said, list):
-        if true.shape != said.shape:
-            raise InputError(f"truth has shape {true.shape} and predicted {said.shape}. Use the same labels.")
-        return _matrix(true, "truth"), _matrix(said, "predicted"), True
+    if not isinstance(true, list) and not isinstance(predicted, list):
+        if true.shape != predicted.shape:
+            raise InputError(
+                f"truth has shape {true.shape} and predicted {predicted.shape}. Use the same labels."
+            )
+        return _matrix(true, "truth"), _matrix(predicted, "predicted"), True
 
-    if not isinstance(true, list) or not isinstance(said, list):
+    if not isinstance(true, list) or not isinstance(predicted, list):
         raise InputError(
             "One of truth and predicted is a matrix of numbers and the other holds labels, or rows of "
             f"unequal length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
         )
     multilabel = any(map(_is_list, true))
-    true, said = _label_lists(true, "truth", multilabel), _label_lists(said, "predicted", multilabel)
-    labels = sorted({label for row in true + said for label in row})
-    return indicator(true, labels), indicator(said, labels), multilabel
+    true, predicted = (
+        _label_lists(true, "truth", multilabel),
+        _label_lists(predicted, "predicted", multilabel),
+    )
+    labels = sorted({label for row in true + predicted for label in row})
+    return indicator(true, labels), indicator(predicted, labels), multilabel
 
 
 def read_groups(groups: Any, truth: Any, documents: int) -> list[str]:

@@ -48,15 +48,17 @@ def bootstrap_scores(
         >>> nb.bootstrap_scores(["lung", "colon", "lung"], ["lung", "lung", "lung"])
     """
     _check(resamples, seed)
-    actual, said, multilabel = read_answers(truth, predicted)
+    actual, predicted, multilabel = read_answers(truth, predicted)
     names = [name for name in metric_names(None, multilabel) if name in (*MICRO, *MACRO)]
     if groups is None:
         # Counts come first so that the micro intervals do not depend on the order or names of the labels.
-        counts = [table.sum(axis=1) for table in (actual, said, actual.multiply(said))]
-        units = _ranks([*counts, _digests(actual), _digests(said)])
+        counts = [table.sum(axis=1) for table in (actual, predicted, actual.multiply(predicted))]
+        units = _ranks([*counts, _digests(actual), _digests(predicted)])
     else:
         units = numbered(read_groups(groups, truth, actual.shape[0]))
-    return _intervals(replicates(partial(count_scorer, actual, said), names, units, resamples, seed), units)
+    return _intervals(
+        replicates(partial(count_scorer, actual, predicted), names, units, resamples, seed), units
+    )
 
 
 def intervals(
@@ -146,10 +148,10 @@ def verdicts(comparison: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFram
 
 def draw(units: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
     """Chunks of weights, (documents, resamples). `units` numbers each document's patient, from 0."""
-    random, count = np.random.default_rng(seed), units.max() + 1
+    rng, count = np.random.default_rng(seed), units.max() + 1
     for start in range(0, resamples, CHUNK):
         size = min(CHUNK, resamples - start)
-        times = [np.bincount(random.integers(count, size=count), minlength=count) for _ in range(size)]
+        times = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(size)]
         yield np.array(times, dtype=np.float32).T.take(units, axis=0)
 
 
@@ -229,7 +231,8 @@ def _intervals(scores: dict[str, np.ndarray], units: np.ndarray) -> pd.DataFrame
 
 def _p_value(gap: np.ndarray, units: np.ndarray) -> float:
     """Two-sided, from the difference over its bootstrap standard error."""
-    if np.isnan(error := standard_error(gap)):
+    error = standard_error(gap)
+    if np.isnan(error):
         return np.nan
     if error > ROUNDING:
         return float(2 * ndtr(-abs(gap[0]) / error))
@@ -245,9 +248,11 @@ def _disagreements(first: Predictions, second: Predictions, units: np.ndarray) -
 
 
 def _answers(run: Predictions) -> tuple[list[set[str]], np.ndarray]:
-    said = run.predicted()
-    labels = [{run.labels[column] for column in said.indices[a:b]} for a, b in pairwise(said.indptr)]
-    return labels, (abs(said - run.actual).sum(axis=1) == 0).astype(int)
+    predicted = run.predicted()
+    labels = [
+        {run.labels[column] for column in predicted.indices[a:b]} for a, b in pairwise(predicted.indptr)
+    ]
+    return labels, (abs(predicted - run.actual).sum(axis=1) == 0).astype(int)
 
 
 def _sign_flip(lead: np.ndarray) -> float:

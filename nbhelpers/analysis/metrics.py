@@ -32,12 +32,14 @@ Scorer = Callable[[np.ndarray], Scores]  # weights -> scores
 def metric_names(metrics: Iterable[str] | None, multilabel: bool) -> list[str]:
     """The metrics asked for that suit this kind of task, each once."""
     suitable = METRICS if multilabel else SINGLE_LABEL
-    asked = suitable if metrics is None else [metrics] if isinstance(metrics, str) else metrics
+    if metrics is None:
+        return list(suitable)
+    headline = "micro_f1" if multilabel else "accuracy"
     names = []
-    for name in asked:
+    for name in [metrics] if isinstance(metrics, str) else metrics:
         if name not in (*METRICS, "headline"):
             raise unknown("metric", name, (*METRICS, "headline"))
-        names.append(name if name != "headline" else "micro_f1" if multilabel else "accuracy")
+        names.append(headline if name == "headline" else name)
     return [name for name in dict.fromkeys(names) if name in suitable]
 
 

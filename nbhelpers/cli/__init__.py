@@ -11,6 +11,8 @@ from nbhelpers.cli.parameters import read_yaml
 from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.progress import log
 
+_EXIT_STATUS: dict[type, int] = {InputError: 2, AuditFailed: 3}
+
 
 def main(argv: list[str] | None = None) -> int:
     """Returns the exit status: 0, 1 for a failure, 2 for bad input, 3 for a failed audit, 130 on Ctrl-C."""
@@ -24,7 +26,7 @@ def main(argv: list[str] | None = None) -> int:
             _run(arguments.notebooks, _given(arguments.pairs, arguments.mappings))
     except (InputError, AuditFailed, runner.NotebookFailed, OSError) as error:
         print(f"nbhelpers: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 3 if isinstance(error, AuditFailed) else 1
+        return _EXIT_STATUS.get(type(error), 1)
     except KeyboardInterrupt:
         return 130
     return 0

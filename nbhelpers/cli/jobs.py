@@ -12,7 +12,7 @@ import nbformat
 from nbhelpers import settings
 from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import Parameter, coerce, declarations
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.study import catalogue
 from nbhelpers.study.study import Study
 
@@ -99,9 +99,7 @@ def _undeclared(name: str, jobs: list[Job]) -> InputError:
 
 
 def _check(values: dict[str, Any]) -> None:
-    for model in values.get("models") or []:
-        if model not in catalogue.CATALOGUE:
-            raise unknown("model", model, catalogue.CATALOGUE)
+    refuse_unknown("model", values.get("models") or [], catalogue.CATALOGUE)
     if values.get("preset") is not None and values["preset"] not in settings.PRESETS:
         raise unknown("preset", values["preset"], settings.PRESETS)
     shortcuts = {name: values[name] for name in ("epochs", "learning_rate") if values.get(name) is not None}

@@ -73,7 +73,7 @@ def _without_rtf(match: re.Match[str]) -> str:
 def _repair(match: re.Match[str]) -> str:
     text, (start, end) = match.string, match.span()
     before, after = text[start - 1 : start] if start else "", text[end : end + 1]
-    return _repair_between(before * before.isascii(), match[0], after * after.isascii())
+    return _repair_between(before if before.isascii() else "", match[0], after if after.isascii() else "")
 
 
 @lru_cache(maxsize=8192)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 Kind = Literal["single", "multi"]
@@ -64,3 +65,10 @@ def as_names(names: Names) -> list[str]:
         return []
     several = isinstance(names, Iterable) and not isinstance(names, str)
     return [str(name) for name in (names if several else [names]) if name != ""]
+
+
+def label_set(value: object) -> set[str]:
+    """One label, a list of labels or a missing value, as a set."""
+    if isinstance(value, str):
+        return {value}
+    return set(value) if isinstance(value, list | np.ndarray) else set()

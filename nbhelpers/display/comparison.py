@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.buckets import length_buckets
+from nbhelpers.data.corpus import label_set
 from nbhelpers.model.explanation import Explanation
 from nbhelpers.model.heatmap import escape
 from nbhelpers.storage import digest, staged
@@ -66,16 +67,18 @@ class Comparison:
         def names(labels: set[str]) -> str:
             return escape(", ".join(self.titled(task.name, label) for label in sorted(labels)) or "none")
 
-        said, true = _as_set(task.decide(found.to_numpy()[None])[0]) or set(), _as_set(truth)
-        lines = [f"<b>{escape(run.name)}</b> answers <b>{names(said)}</b>"]
+        predicted, true = _as_set(task.decide(found.to_numpy()[None])[0]) or set(), _as_set(truth)
+        lines = [f"<b>{escape(run.name)}</b> answers <b>{names(predicted)}</b>"]
         if task.multilabel:
             lines.append(f"(each label with a probability of {task.threshold:.2f} or more)")
         if true is not None:
             wrong = (
-                f"Missed: {names(true - said)}. Added: {names(said - true)}." if task.multilabel else "Wrong."
+                f"Missed: {names(true - predicted)}. Added: {names(predicted - true)}."
+                if task.multilabel
+                else "Wrong."
             )
-            lines.append("Right." if said == true else wrong)
-        top = found.nlargest(max(SHOWN_LABELS, len(said)))
+            lines.append("Right." if predicted == true else wrong)
+        top = found.nlargest(max(SHOWN_LABELS, len(predicted)))
         lines += ["Likeliest:", *(f"{p:.2f} &ensp;{names({str(label)})}" for label, p in top.items())]
         if least := look.get("threshold"):
             lines.append(f"Weights under {least:.0%} of the largest are not coloured.")
@@ -102,4 +105,4 @@ def side_by_side(heading: str, sides: Sequence[str]) -> str:
 
 def _as_set(value: object) -> set[str] | None:
     """A label or a list of labels as a set, and None where the document is unlabelled."""
-    return {value} if isinstance(value, str) else set(value) if isinstance(value, list | np.ndarray) else None
+    return label_set(value) if isinstance(value, str | list | np.ndarray) else None

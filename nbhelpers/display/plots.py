@@ -21,7 +21,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nbhelpers.analysis.bootstrap import MARGIN, SIGNIFICANCE
 from nbhelpers.display.diagrams import ROUTES, draw_route
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 
 __all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "show", "strategies", "style"]
 
@@ -177,8 +177,7 @@ def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
 
 def strategies(*models: str) -> Figure:
     """A drawing of how each of these models, or of all, cuts a document and joins the parts."""
-    for model in set(models) - set(ROUTES):
-        raise unknown("drawing", model, ROUTES)
+    refuse_unknown("drawing", models, ROUTES)
     models = models or tuple(ROUTES)
     across, down = min(len(models), 3), ceil(len(models) / 3)
     with _figure(3.2 * across, 0.3 + 2.7 * down, "From a document to logits", None) as figure:
@@ -225,8 +224,9 @@ def _dot_grid(
     """A figure with an axes a panel and a row a run, named on the left."""
     count = max(len(panels), 1)
     per_task = set(Counter(panel["task"].iloc[0] for panel in panels).values())
-    # Keep a task's metrics side by side where that is possible.
-    across = min(count, 3 if per_task == {3} else 4 if per_task == {2} else ceil(count / ceil(count / 4)))
+    across = ceil(count / ceil(count / 4))  # rows of like length, with at most four panels
+    if per_task in ({2}, {3}):  # keep a task's metrics side by side
+        across = min(count, 3 if per_task == {3} else 4)
     down = ceil(count / across)
     names = [fill(str(run), 44, break_on_hyphens=False) for run in runs]
     lines = [name.split("\n") for name in names] or [[""]]
@@ -251,7 +251,6 @@ def _dot_grid(
 
 def _dot(ax: Axes, row: dict, value: float, place: int, filled: bool) -> None:
     shade, shape = _family(row.get("model", row["run"]))
-    # A line of its own, not an error bar: a percentile interval need not hold its estimate.
     ax.plot([row["low"], row["high"]], [place, place], color=shade, linewidth=1.6)
     face = shade if filled else "white"
     ax.plot(value, place, shape, color=shade, markerfacecolor=face, markersize=6, markeredgewidth=1.2)

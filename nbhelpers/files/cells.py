@@ -65,9 +65,11 @@ def tidy(text: str) -> str:
 def to_cell(value: Any) -> Cell:
     """Any stored value as stripped text ("" when missing), a list of texts, or a date."""
     if isinstance(value, str):
-        if _SPREADSHEET_ERROR.fullmatch(text := tidy(value)):
+        text = tidy(value)
+        if _SPREADSHEET_ERROR.fullmatch(text):
             raise Unreadable("holds a spreadsheet error such as #N/A. Correct or empty the cell.")
-        return formula[1].strip() if (formula := _TEXT_FORMULA.fullmatch(text)) else text
+        formula = _TEXT_FORMULA.fullmatch(text)
+        return formula[1].strip() if formula else text
     if isinstance(value, Unreadable):
         raise value
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):

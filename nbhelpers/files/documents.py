@@ -180,13 +180,13 @@ def _entries(
     read = list(read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes))
     if not read:
         raise InputError(f"{name} has no row under its header. Export it again.")
-    blanks: dict[str, Cell] = dict.fromkeys(
-        read[-1][1], ""
-    )  # in JSON Lines, only the last row has every column
+    _, last_row = read[-1]  # in JSON Lines, only the last row has every column
+    blanks: dict[str, Cell] = dict.fromkeys(last_row, "")
     layout = _narrowed(layout, blanks)
     for number, row in read:
         entry = parse_row(number, number, blanks | row, layout, name)
-        if (first := entries.setdefault(entry.id or number, entry)) is not entry:
+        first = entries.setdefault(entry.id or number, entry)
+        if first is not entry:
             absorb(first, entry, layout, name)
     return entries, layout
 
@@ -211,9 +211,10 @@ def _with_entries(
                     raise cell_error(name, entry.row, layout.case, rows.EMPTY)
                 document.problem = document.problem or rows.NO_ID
             unused.discard(entry.row)
-            for role in (role for role in _ROLES if getattr(layout, role)):
+            for role in _ROLES:
                 attribute = "dates" if role == "date" else role
-                setattr(document, attribute, deepcopy(getattr(entry, attribute)))
+                if getattr(layout, role):
+                    setattr(document, attribute, deepcopy(getattr(entry, attribute)))
             document.labels |= deepcopy(entry.labels)
             document.kept |= entry.kept
             document.identity |= entry.identity

@@ -191,7 +191,8 @@ def _page_text(page: Any) -> str:
 def _form_answers(page: Any) -> list[str]:
     """What was typed or chosen in a page's form. A tick means nothing away from its place."""
     answers = []
-    for note in (each.get_object() for each in page.annotations or []):
+    for reference in page.annotations or []:
+        note = reference.get_object()
         if note["/Subtype"] not in ("/Widget", "/Link", "/Highlight", "/Underline", "/Popup"):
             raise Unreadable("a note or mark added to a page")
         kind, value = note.get_inherited("/FT"), note.get_inherited("/V")

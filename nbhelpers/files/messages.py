@@ -130,7 +130,8 @@ def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order
         return [Order(place, problem=DAMAGED)]
     marks = lines[0][3:8]
     charset = _CHARSETS.get(Segment(lines[0], marks, None).value(18).upper())
-    if re.search("[\udc80-\udcff]", message := "\r".join(lines)):
+    message = "\r".join(lines)
+    if re.search("[\udc80-\udcff]", message):
         lines = decode(message.encode(errors="surrogateescape"), charset).split("\r")
     header, *segments = [Segment(line, marks, charset) for line in lines]
     kind = header.value(9) or "ORU"

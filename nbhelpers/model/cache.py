@@ -26,11 +26,14 @@ class Cache:
 
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
-        if (stored := read_arrays(path)) is None:
+        stored = read_arrays(path)
+        if stored is None:
             make_folder(self.folder)
             with FileLock(path.with_suffix(".lock")):
-                if (stored := read_arrays(path)) is None:
-                    write_arrays(path, stored := make())
+                stored = read_arrays(path)  # another job may have made it meanwhile
+                if stored is None:
+                    stored = make()
+                    write_arrays(path, stored)
         return stored
 
     def rows(self, key: list[Any], make: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:

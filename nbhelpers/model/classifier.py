@@ -25,7 +25,7 @@ class Classifier(Protocol):
     def probabilities(self, texts: Sequence[PreparedText], tasks: Sequence[Task]) -> dict[str, np.ndarray]:
         """For each task, (texts, labels)."""
 
-    def weigh(
+    def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         """Each token's part in one label's score. A label of None is the top one."""

@@ -18,7 +18,7 @@ from nbhelpers.model.model import Model, facility_key
 from nbhelpers.model.novelty import Classes, NoveltyDetector, Profile, WordCounts
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.model.task import Task
-from nbhelpers.model.validation import checked, outcomes, tuned
+from nbhelpers.model.validation import outcomes, to_probabilities, tuned
 from nbhelpers.model.view import View
 
 SCORED = ("val", "test")
@@ -54,7 +54,7 @@ class FitJob:
         return np.array([len(shown) / len(whole) if whole else 1.0 for shown, whole in pairs])
 
     def probabilities(self, logits: dict[str, Sequence[np.ndarray]]) -> dict[str, list[np.ndarray]]:
-        return {split: list(map(checked, self.tasks, each)) for split, each in logits.items()}
+        return {split: list(map(to_probabilities, self.tasks, each)) for split, each in logits.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +79,7 @@ class Fit:
     resolved: settings that only the fitting decides.
     seconds: training time that is not on this job's clock, such as its members'.
     remark: words that follow the seconds in the log.
-    crossed: from a fitter that learns from val too. It then stands in for val, except in the scores.
+    out_of_fold: from a fitter that learns from val too. It then stands in for val, except in the scores.
     """
 
     classifier: Classifier | None
@@ -90,7 +90,7 @@ class Fit:
     resolved: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     remark: str = ""
-    crossed: HeldOut | None = None
+    out_of_fold: HeldOut | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,10 +104,10 @@ class Calibrated:
     model: Model | None
 
 
-def judge(fit: Fit, assignment: FitJob, *, family: str, synthetic: bool) -> Calibrated:
-    data, tasks = assignment.data, {task.name: task for task in fit.tasks}
+def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibrated:
+    data, tasks = job.data, {task.name: task for task in fit.tasks}
     val = fit.probabilities.get("val", [])
-    held = fit.crossed or HeldOut(data.rows("val"), val)
+    held = fit.out_of_fold or HeldOut(data.rows("val"), val)
     calibrations, scores = {}, dict.fromkeys(tasks, np.nan)
     for number, (name, found) in enumerate(zip(tasks, held.known, strict=False)):
         truth = labels_of(data.counted(name).mask(data.checked).iloc[held.rows])
@@ -116,16 +116,16 @@ def judge(fit: Fit, assignment: FitJob, *, family: str, synthetic: bool) -> Cali
         scores[name] = headline(predictions(task, val[number], data.truth(name, "val")))
         calibrations[name] = Calibration.fit(outcomes(task, found, truth, patients))
         if held.new:
-            strangers = outcomes(task, held.new[number], truth, patients)
-            calibrations[name] = calibrations[name].with_new_hospitals(strangers)
+            at_new_hospitals = outcomes(task, held.new[number], truth, patients)
+            calibrations[name] = calibrations[name].with_new_hospitals(at_new_hospitals)
     if fit.classifier is None:
         return Calibrated(fit, tasks, calibrations, scores, None)
 
-    cleaned, view = data.cleaned(assignment.settings), assignment.view
-    learnt = held.rows if fit.crossed else data.rows("train")
+    cleaned, view = data.cleaned(job.settings), job.view
+    learnt = held.rows if fit.out_of_fold else data.rows("train")
     hospitals = data.facilities[learnt] if held.new and data.facilities is not None else []
     model = Model(
-        name=assignment.model,
+        name=job.model,
         id="",
         family=family,
         view=view,
@@ -133,7 +133,7 @@ def judge(fit: Fit, assignment: FitJob, *, family: str, synthetic: bool) -> Cali
         specs=tasks,
         calibrations=calibrations,
         profile=Profile.of([cleaned[row] for row in data.rows("val")], view),
-        doubter=_doubts(fit, assignment, learnt),
+        doubt_rules=_doubts(fit, job, learnt),
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
         synthetic=synthetic,
     )

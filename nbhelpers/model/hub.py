@@ -1,8 +1,9 @@
 """From an encoder's name to a folder of its files."""
 
+import fnmatch
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ _SMALL_FILES = [
     "vocab.*",
     "merges.txt",
 ]
-_WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*"]
+_SAFETENSORS, _TORCH_WEIGHTS = "model*.safetensors*", "pytorch_model*.bin*"
+_WEIGHTS = [_SAFETENSORS, _TORCH_WEIGHTS]
 _NOT_ARCHITECTURE = re.compile(
     r"^model_type$|auto_map|_implementation|_config$|_path$|^transformers_weights$"
 )
@@ -35,7 +37,7 @@ def locate(encoder: str) -> Path:
         beside = "/" in name and name not in ENCODERS.values() and folder.parent.is_dir()
         if beside or not HUB_ID.fullmatch(name):
             raise InputError(f"Encoder {encoder!r} is not a folder. Check the path and the working folder.")
-        folder = _fetch(name)
+        folder = _cached(name) or _fetch(name)
     # The hub's cache keeps a repository's files in blobs/, and links to them from snapshots/<commit>/.
     in_cache = folder.resolve().parent.name == "snapshots"
     refuse_links_out(folder, folder.resolve().parents[1] if in_cache else folder)
@@ -48,15 +50,9 @@ def locate(encoder: str) -> Path:
 
 def is_here(encoder: str) -> bool:
     """Whether `locate` would do without the network."""
-    from huggingface_hub import try_to_load_from_cache
-
     if encoder not in ENCODERS and Path(encoder).expanduser().is_dir():
         return True
-    try:
-        config = try_to_load_from_cache(ENCODERS.get(encoder, encoder), "config.json")
-    except ValueError:  # no hub id
-        return False
-    return isinstance(config, str) and _has_weights(Path(config).parent)
+    return _cached(ENCODERS.get(encoder, encoder)) is not None
 
 
 def fingerprint(encoder: str) -> str:
@@ -71,8 +67,9 @@ def fingerprint(encoder: str) -> str:
 def copy_without_weights(encoder: str, target: Path) -> None:
     source = locate(encoder)
     target.mkdir()
-    for file in (file for pattern in _SMALL_FILES for file in source.glob(pattern)):
-        shutil.copyfile(file, target / file.name)
+    for pattern in _SMALL_FILES:
+        for file in source.glob(pattern):
+            shutil.copyfile(file, target / file.name)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -97,66 +94,57 @@ def transformers_config(config: Mapping[str, Any], source: object) -> Any:
             "A folder's own code is never run. Upgrade transformers, or copy the folder again."
         )
     plain = {key: value for key, value in config.items() if not _NOT_ARCHITECTURE.search(key)}
-    with reading(str(source), {}):
+    with loading(str(source)):
         return CONFIG_MAPPING[kind](**plain)
 
 
 @contextmanager
-def reading(encoder: str, readers: Mapping[str, Callable[[Path], Any]]) -> Iterator[None]:
-    """If the block fails, try the encoder's files one by one, and blame only one that fails by itself.
-
-    An interrupt can leave transformers half imported, and it then fails on any folder, in any way.
-    """
+def loading(what: str) -> Iterator[None]:
+    """Add the remedy to whatever transformers raises: each of its formats fails with a type of its own."""
     try:
         yield
-    except Exception as error:
-        from huggingface_hub.errors import StrictDataclassError
-
-        for pattern, read in readers.items():
-            for file in locate(encoder).glob(pattern):
-                file.open("rb").close()  # a lack of permission is no damage, and says so itself
-                try:
-                    read(file)
-                except Exception as fault:  # each format fails with a type of its own
-                    message = f"{file.name} of encoder {encoder!r} cannot be read ({fault}). Copy it again."
-                    raise InputError(message) from None
-        advice = "If a cell was interrupted while transformers was being imported, restart the kernel."
-        from_rust = type(error) is Exception
-        if from_rust or isinstance(error, ValueError | OSError | StrictDataclassError):
-            raise InputError(f"transformers refuses encoder {encoder!r} ({error}). {advice}") from error
-        error.add_note(advice)
+    except (ImportError, PermissionError):
         raise
+    except Exception as error:
+        raise InputError(
+            f"transformers cannot load {what} ({error}). Copy the folder again or, if a cell was "
+            "interrupted while transformers was being imported, restart the kernel."
+        ) from error
 
 
 def _has_weights(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
 
 
+def _cached(repository: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(repository, "config.json")
+    except ValueError:  # no hub id
+        return None
+    if isinstance(config, str) and _has_weights(Path(config).parent):
+        return Path(config).parent
+    return None
+
+
 def _fetch(repository: str) -> Path:
     from huggingface_hub import model_info, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
-    failure = "it holds no PyTorch weights"
-    for cached in (True, False):
-        for weights in _WEIGHTS:
-            try:
-                if not cached:  # the download's own first request would wait for ever on a silent hub
-                    model_info(repository, timeout=10)
-                with disable_progress_bars():  # they are widgets, whose state a headless run would save
-                    patterns = [*_SMALL_FILES, weights]
-                    folder = Path(
-                        snapshot_download(repository, allow_patterns=patterns, local_files_only=cached)
-                    )
-            except ImportError:  # the hub imports late, and this is no fault of the name or the network
-                raise
-            except Exception as error:  # the hub's errors and its HTTP client's share no other base
-                failure = type(error).__name__
-                continue
-            if _has_weights(folder):
-                return folder
-    if "/" not in repository:
-        raise unknown("encoder", repository, [*ENCODERS, "a hub id (owner/name)", "a local folder"])
-    raise InputError(
-        f"Encoder {repository!r} is not a folder here, and could not be fetched from huggingface.co "
-        f"({failure}). Check the name or, on an offline machine, give the path of a downloaded copy."
-    )
+    try:
+        # With a time limit, since the download's own first request would wait for ever on a silent hub.
+        files = [file.rfilename for file in model_info(repository, timeout=10).siblings or []]
+        weights = _SAFETENSORS if fnmatch.filter(files, _SAFETENSORS) else _TORCH_WEIGHTS
+        with disable_progress_bars():  # they are widgets, whose state a headless run would save
+            return Path(snapshot_download(repository, allow_patterns=[*_SMALL_FILES, weights]))
+    except Exception as error:  # the hub's errors and its HTTP client's share no other base
+        if "/" not in repository:
+            raise unknown(
+                "encoder", repository, [*ENCODERS, "a hub id (owner/name)", "a local folder"]
+            ) from None
+        raise InputError(
+            f"Encoder {repository!r} is not a folder here, and could not be fetched from huggingface.co "
+            f"({type(error).__name__}). Check the name or, on an offline machine, give the path of a "
+            "downloaded copy."
+        ) from error

@@ -36,9 +36,10 @@ def facility_key(facility: object) -> str:
     """A hospital's name or number as a model keeps it; empty if there is none."""
     if pd.isna(cast(Any, facility)):
         return ""
-    whole = isinstance(facility, float) and facility.is_integer()  # a column with blanks holds 12 as 12.0
-    name = " ".join(str(int(cast(float, facility)) if whole else facility).casefold().split())
-    return name and word_hash(name)
+    if isinstance(facility, float) and facility.is_integer():  # a column with blanks holds 12 as 12.0
+        facility = int(facility)
+    name = " ".join(str(facility).casefold().split())
+    return word_hash(name) if name else ""
 
 
 @dataclass(eq=False, repr=False)
@@ -62,11 +63,11 @@ class Model:
     specs: dict[str, Task]
     calibrations: dict[str, Calibration]
     profile: Profile
-    doubter: Doubts = field(default_factory=Doubts)
+    doubt_rules: Doubts = field(default_factory=Doubts)
     facilities: list[str] = field(default_factory=list)  # the known ones, as `facility_key` gives them
     uncertified: bool = False  # its stored cut-offs were not valid, and are withheld
     synthetic: bool = False
-    precision: str | None = None  # "int8" or "bfloat16", if it was asked for and is in use
+    precision: str | None = None
 
     @property
     def notices(self) -> list[str]:
@@ -121,12 +122,15 @@ class Model:
         return self.answers(*self.read(raw), index)
 
     def answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
+        is_empty = np.array([not text for text in cleaned], bool)
         columns: dict[str, Any] = {}
         for name, task in self.specs.items():
-            answers = zip(cleaned, task.decide(found[name]), strict=True)
-            columns[name] = [answer if text else [] if task.multilabel else None for text, answer in answers]
+            labels = task.decide(found[name])
+            for row in np.flatnonzero(is_empty):
+                labels[row] = [] if task.multilabel else None
             confidence = self.calibrations[name](task.certainty(found[name]))
-            columns[f"{name}_confidence"] = confidence * np.array([bool(text) for text in cleaned])
+            columns[name] = labels
+            columns[f"{name}_confidence"] = np.where(is_empty, 0.0, confidence)
         return pd.DataFrame(columns, index)
 
     def explain(
@@ -173,7 +177,7 @@ class Model:
             layer = int(layer)
         _refuse_long([text])
         column = None if label is None else self.specs[task].labels.index(label)
-        found = self.classifier.weigh(self.view.read(text), self.specs[task], column, method, layer)
+        found = self.classifier.attribute(self.view.read(text), self.specs[task], column, method, layer)
         return explanation(self.name, self.specs[task], method, layer, text, found)
 
     def cutoff(self, task: str, target: float = 0.97, facility: object = None) -> float | None:
@@ -242,7 +246,7 @@ class Model:
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        reasons = self.doubter.reasons(cleaned, self.view, answers, coded, self._confidences)
+        reasons = self.doubt_rules.reasons(cleaned, self.view, answers, coded, self._confidences)
         return pd.DataFrame({list(self.specs)[number]: reasons[number] for number in coded}, dtype=object)
 
     def _confidences(self, texts: list[str]) -> dict[int, np.ndarray]:
@@ -257,7 +261,7 @@ class Model:
 
     def trained_on(self, texts: Iterable[str]) -> list[bool]:
         """Whether each raw text, spacing and case aside, was in the study's train or val split."""
-        return np.isin(text_hashes(texts), self.doubter.trained).tolist()
+        return np.isin(text_hashes(texts), self.doubt_rules.trained).tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
         """Clean texts and score them, for `doubts`.
@@ -272,9 +276,8 @@ class Model:
             >>> cleaned, probabilities = model.read(["Left breast: ductal carcinoma."])
         """
         texts = [self.view.read(text) for text in raw]
-        return [text.cleaned for text in texts], self.classifier.probabilities(
-            texts, list(self.specs.values())
-        )
+        probabilities = self.classifier.probabilities(texts, list(self.specs.values()))
+        return [text.cleaned for text in texts], probabilities
 
 
 def _listed(texts: Texts) -> tuple[list[str], pd.Index]:

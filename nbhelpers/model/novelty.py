@@ -149,6 +149,10 @@ class Profile:
 
     @classmethod
     def of(cls, cleaned: Sequence[str], view: View) -> Self:
-        reports = (words(text, view.settings.cleaning) for text in cleaned if text)
-        measures = [(n := len(each), (n - sum(map(view.is_common, each))) / n) for each in reports]
-        return cls(*(float(median(each)) for each in zip(*measures or [(0, 0)], strict=True)))
+        lengths, unknown_shares = [], []
+        for text in filter(None, cleaned):
+            found = words(text, view.settings.cleaning)
+            unknown = len(found) - sum(map(view.is_common, found))
+            lengths.append(len(found))
+            unknown_shares.append(unknown / len(found))
+        return cls(float(median(lengths or [0])), float(median(unknown_shares or [0])))

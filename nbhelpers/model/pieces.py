@@ -15,11 +15,6 @@ from nbhelpers.model import hub
 from nbhelpers.storage import digest, read_json, write_json
 
 _PADDED_ROWS = 128  # embedding tables are often rounded up past the vocabulary
-_READERS: dict[str, Any] = {
-    "tokenizer.json": lambda file: Tokenizer.from_file(str(file)),
-    **dict.fromkeys(["tokenizer_config.json", "*_tokens*.json", "vocab.json"], read_json),
-    **dict.fromkeys(["vocab.txt", "merges.txt"], lambda file: file.read_text(encoding="utf-8")),
-}
 _NAMES_FILES = re.compile(r"_files?$|_path$|^(auto_map|vocab|merges|init_inputs|sp_model_kwargs)$")
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
 _CHUNK = 256  # an Encoding is a hundred times the size of its ids, so few are alive at once
@@ -127,9 +122,10 @@ def load_tokenizer(encoder: str) -> Any:
 
     folder = hub.locate(encoder)
     config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
-    with hub.reading(encoder, _READERS), TemporaryDirectory() as scratch:
+    with hub.loading(f"the tokenizer of encoder {encoder!r}"), TemporaryDirectory() as scratch:
         # From a copy, whose options name no file and no code: transformers would open or run them.
-        hub.copy_without_weights(encoder, copy := Path(scratch, "tokenizer"))
+        copy = Path(scratch, "tokenizer")
+        hub.copy_without_weights(encoder, copy)
         for file in (copy / "tokenizer_config.json", copy / "special_tokens_map.json"):
             if file.exists():
                 write_json(file, {k: v for k, v in read_json(file).items() if not _NAMES_FILES.search(k)})

@@ -23,9 +23,8 @@ from nbhelpers.settings import Settings
 
 def labels_of(column: pd.Series) -> list[Any]:
     """A task's column as a label or a list of labels for each document, and None where it is unlabelled."""
-    return [
-        v if isinstance(v, str) else list(v) if isinstance(v, list | np.ndarray) else None for v in column
-    ]
+    values = (list(value) if isinstance(value, list | np.ndarray) else value for value in column)
+    return [value if isinstance(value, str | list) else None for value in values]
 
 
 def text_key(settings: Settings) -> str:

@@ -31,9 +31,8 @@ class Task:
         return sparse.csr_array((np.ones(len(cells), np.float32), (rows, columns)), (len(truth), len(column)))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return (special.expit(logits) if self.multilabel else special.softmax(logits, axis=1)).astype(
-            np.float32
-        )
+        probabilities = special.expit(logits) if self.multilabel else special.softmax(logits, axis=1)
+        return probabilities.astype(np.float32)
 
     def decide(self, probabilities: np.ndarray) -> list[Any]:
         """A label for each document, or a list of labels."""
@@ -44,7 +43,6 @@ class Task:
     def certainty(self, probabilities: np.ndarray) -> np.ndarray:
         """The model's own probability that its whole answer is right, before calibration."""
         if self.multilabel:
-            return np.where(probabilities >= self.threshold, probabilities, 1 - probabilities).prod(
-                1, dtype=float
-            )
+            by_label = np.where(probabilities >= self.threshold, probabilities, 1 - probabilities)
+            return by_label.prod(axis=1, dtype=float)
         return probabilities.max(1).astype(float)

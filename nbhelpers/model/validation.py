@@ -14,7 +14,7 @@ from nbhelpers.model.study_data import predictions
 from nbhelpers.model.task import Task
 
 
-def checked(task: Task, logits: np.ndarray) -> np.ndarray:
+def to_probabilities(task: Task, logits: np.ndarray) -> np.ndarray:
     """Logits as probabilities."""
     if not np.isfinite(logits).all():
         raise InputError("Training diverged: the model's outputs are not finite. Lower the learning_rate.")
@@ -30,7 +30,9 @@ def tuned(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[Task
 
 def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]]) -> float:
     """The mean over the tasks that val can score; 0 if it can score none."""
-    scores = np.array([tuned(t, checked(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)])
+    scores = np.array(
+        [tuned(t, to_probabilities(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)]
+    )
     return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
 
 

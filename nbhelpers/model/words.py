@@ -35,7 +35,8 @@ def signed_words(cleaned: str) -> Iterator[tuple[str, int, int]]:
         start, end = sign.span()
         if sign[0] in "<>≤≥":
             if number := _AFTER.match(cleaned, end):
-                yield sign[0] + "=" * ("=" in number[0]) + number[1], start, number.end()
+                comparison = f"{sign[0]}=" if "=" in number[0] else sign[0]
+                yield comparison + number[1], start, number.end()
         elif word := _BEFORE.search(cleaned, max(start - 24, 0), start):
             yield word[1].lower() + (sign[0] if sign[0] in "+±" else "-"), word.start(), end
 

@@ -21,7 +21,7 @@ from nbhelpers.networks.stock import attention
 LONGEST_WINDOW = 4096  # pieces; a layer's attention grows with the square of this
 
 
-class _Asked(NamedTuple):
+class _Question(NamedTuple):
     head: Any
     task: Task
     label: int
@@ -30,7 +30,7 @@ class _Asked(NamedTuple):
 
 
 @torch.no_grad()
-def attribute(
+def token_weights(
     network: Network,
     reader: Reader,
     ids: np.ndarray,
@@ -54,13 +54,13 @@ def attribute(
         )
     states, mask = body(batch)
     logits = head(states, mask)[0]
-    asked = _Asked(head, task, int(logits.argmax()) if label is None else label, method, layer)
-    weights = _FOLLOW[type(body)](body, batch, states, head.shares(states, mask, asked.label)[0], asked)
+    question = _Question(head, task, int(logits.argmax()) if label is None else label, method, layer)
+    weights = _FOLLOW[type(body)](body, batch, states, head.shares(states, mask, question.label)[0], question)
     return logits.cpu().numpy(), weights.cpu().double().numpy()  # in this order: MPS has no float64
 
 
 def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> list[Token]:
-    """The weights from `attribute` on the text's tokens. A token in two windows has the weight of both."""
+    """The weights from `token_weights` on the text's tokens. A token in two windows has the weight of both."""
     if not len(ids):
         return []
     spans, windows = reader.spans(shown), reader.windows(len(ids))
@@ -81,12 +81,12 @@ def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> 
     return [token for _, token in sorted(placed)]
 
 
-def _against_rivals(rows: Tensor, asked: _Asked) -> Tensor:
+def _centred(rows: Tensor, question: _Question) -> Tensor:
     """The label's row. Softmax ignores what all labels share, so there the mean row is taken off."""
-    return rows[asked.label] if asked.task.multilabel else rows[asked.label] - rows.mean(0)
+    return rows[question.label] if question.task.multilabel else rows[question.label] - rows.mean(0)
 
 
-def _hisan(body: HisanBody, batch: Any, states: Tensor, shares: Tensor, asked: _Asked) -> Tensor:
+def _hisan(body: HisanBody, batch: Any, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
     """Gao's Figure A1: a word's importance in its line, times the line's in the document."""
     table, index, of_words = body.lines(batch)
     if body.pooled:
@@ -96,11 +96,11 @@ def _hisan(body: HisanBody, batch: Any, states: Tensor, shares: Tensor, asked: _
     return (of_lines[:, None] * of_words).flatten()[: batch.sizes[0]]
 
 
-def _cnn(body: CnnBody, batch: Any, states: Tensor, shares: Tensor, asked: _Asked) -> Tensor:
+def _cnn(body: CnnBody, batch: Any, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
     """A state stands for the n-grams around its word; pooled, each filter's vote goes to its best n-gram."""
     if not body.pooled:
         return torch.stack([_spread(shares, n) for n in WIDTHS]).mean(0)
-    votes = states[0, 0] * _against_rivals(asked.head.weight, asked)
+    votes = states[0, 0] * _centred(question.head.weight, question)
     table, index = body.embedding(batch)
     weights = votes.new_zeros(index.shape[1])
     ngrams: Any
@@ -119,32 +119,32 @@ def _spread(weights: Tensor, n: int) -> Tensor:
     return torch.zeros_like(weights).index_add(0, words.clamp(min=0).flatten(), each.flatten())
 
 
-def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, asked: _Asked) -> Tensor:
+def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
     """Start from where the head looks, and follow that into the encoder, one window at a time."""
-    weights, method = shares.new_zeros(len(batch.ids)), asked.method
+    weights, method = shares.new_zeros(len(batch.ids)), question.method
     firsts = torch.tensor([0, *batch.lengths[:-1]], device=weights.device).cumsum(0)
     weights[firsts if body.pooler else batch.piece_index[0] - 1] = shares
     # The parts are views, so what is written to them is written to `weights`.
     windows = list(zip(batch.ids.split(batch.lengths), weights.split(batch.lengths), strict=True))
-    if method != asked.head.method and (body.pooler or method != "gradient"):
+    if method != question.head.method and (body.pooler or method != "gradient"):
         for ids, part in windows:
             if part.any():  # under max pooling, all windows but one have no part
-                layers = attention(body.encoder, ids)[: asked.layer]
+                layers = attention(body.encoder, ids)[: question.layer]
                 layers = layers[-1:] if method in ("self-attention", "gradient") else layers
                 part.copy_(rollout(layers, part, residual=0.5 if method == "rollout" else 0))
     if method == "gradient":
         rows = body.encode(batch).requires_grad_()
         with torch.enable_grad():
-            score = _against_rivals(asked.head(*body.regroup(rows, batch))[0], asked)
-        slopes = torch.autograd.grad(score, rows)[0].split(1 if body.pooler else batch.lengths)
-        for (ids, part), slope in zip(windows, slopes, strict=True):
+            score = _centred(question.head(*body.regroup(rows, batch))[0], question)
+        gradients = torch.autograd.grad(score, rows)[0].split(1 if body.pooler else batch.lengths)
+        for (ids, part), upstream in zip(windows, gradients, strict=True):
             if part.any():
-                part *= _input_times_gradient(body, batch._replace(ids=ids, lengths=[len(ids)]), slope)
+                part *= _input_times_gradient(body, batch._replace(ids=ids, lengths=[len(ids)]), upstream)
     return weights
 
 
-def _input_times_gradient(body: BertBody, window: WindowBatch, slope: Tensor) -> Tensor:
-    """The norm of each piece's vector times the score's gradient there. `slope` is that gradient on top."""
+def _input_times_gradient(body: BertBody, window: WindowBatch, upstream: Tensor) -> Tensor:
+    """The norm of each piece's vector times the score's gradient there. `upstream` is that gradient on top."""
     vectors: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
@@ -152,7 +152,7 @@ def _input_times_gradient(body: BertBody, window: WindowBatch, slope: Tensor) ->
         return vectors[0]
 
     with body.encoder.get_input_embeddings().register_forward_hook(keep), torch.enable_grad():
-        (gradient,) = torch.autograd.grad(body.encode(window), vectors, slope)
+        (gradient,) = torch.autograd.grad(body.encode(window), vectors, upstream)
     return (vectors[0] * gradient).norm(dim=-1).flatten()[: len(window.ids)]  # long encoders pad
 
 

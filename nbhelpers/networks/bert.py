@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.networks import packed
-from nbhelpers.networks.body import Body
-from nbhelpers.networks.dropout import Dropout
+from nbhelpers.networks.body import Body, Dropout
 from nbhelpers.networks.readers import WindowBatch
 from nbhelpers.networks.stock import stock_forward
 from nbhelpers.settings import NeuralSettings

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.networks.body import Body
-from nbhelpers.networks.dropout import Dropout
+from nbhelpers.networks.body import Body, Dropout
 from nbhelpers.networks.embedding import make_embedding
 from nbhelpers.networks.readers import WindowBatch, WordBatch
 from nbhelpers.settings import CnnSettings

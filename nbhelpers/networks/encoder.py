@@ -2,25 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from transformers import AutoModel, AutoModelForMaskedLM
 from transformers.utils import logging
 
 from nbhelpers.errors import InputError
 from nbhelpers.model import hub
-from nbhelpers.storage import read_json
 
 _DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
-_WEIGHT_READERS: dict[str, Any] = {
-    "model*.safetensors": partial(safe_open, framework="pt"),
-    "pytorch_model*.bin": partial(torch.load, map_location="meta", weights_only=True),
-    "*.index.json": read_json,
-}
 
 
 def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
@@ -33,7 +25,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
     if config.model_type == "longformer":
         # Kept in the config, so that a model trained without global attention keeps its answers.
         config.first_is_global = True
-    with quiet(), hub.reading(encoder, _WEIGHT_READERS):
+    with quiet(), hub.loading(f"model.safetensors or pytorch_model.bin of encoder {encoder!r}"):
         model, report = AutoModel.from_pretrained(
             folder,
             config=config,
@@ -59,7 +51,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
 def load_masked_model(encoder: str, dropout: float, attention_dropout: float) -> Any:
     """The encoder under its masked-language head, which is new if the folder holds none."""
     body = load_encoder(encoder, dropout=dropout, attention_dropout=attention_dropout)
-    with quiet(), hub.reading(encoder, {}):
+    with quiet(), hub.loading(f"the masked-language head of encoder {encoder!r}"):
         model, report = AutoModelForMaskedLM.from_pretrained(
             hub.locate(encoder),
             config=body.config,

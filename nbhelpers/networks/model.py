@@ -14,7 +14,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import LAYERED, Attribution, in_original
 from nbhelpers.model.view import PreparedText, View
-from nbhelpers.networks.attribution import attribute, tokens_of
+from nbhelpers.networks.attribution import token_weights, tokens_of
 from nbhelpers.networks.device import choose_device
 from nbhelpers.networks.network import Network, make_reader, pass_budget, run_network
 from nbhelpers.networks.precision import lowered, obstacle
@@ -25,12 +25,12 @@ from nbhelpers.storage import read_json, write_json
 
 @dataclass(eq=False, repr=False)
 class NeuralModel:
-    """One network for all tasks, or one a task. `twins` predict for them in a lower precision."""
+    """One network for all tasks, or one a task. `low_precision` predict for them in a lower precision."""
 
     settings: NeuralSettings
     reader: Reader
     networks: list[Network]
-    twins: Sequence[Network] = ()
+    low_precision: Sequence[Network] = ()
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -46,13 +46,13 @@ class NeuralModel:
         logits = self.logits([text.shown for text in texts])
         return {task.name: task.probabilities(logits[task.name]) for task in tasks}
 
-    def weigh(
+    def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         network = next(each for each in self.networks if task.name in each.tasks)
         network.to(choose_device(self.settings))
         ids = self.reader.tokenize([text.shown])[0]
-        logits, weights = attribute(network, self.reader, ids, task, label, method, layer)
+        logits, weights = token_weights(network, self.reader, ids, task, label, method, layer)
         tokens = in_original(tokens_of(self.reader, text.shown, ids, weights), text)
         return Attribution(
             task.probabilities(logits[None])[0], int(logits.argmax()) if label is None else label, tokens
@@ -70,7 +70,7 @@ class NeuralModel:
             and torch.cuda.is_bf16_supported(False)
         )
         logits: dict[str, np.ndarray] = {}
-        for network in self.twins or self.networks:
+        for network in self.low_precision or self.networks:
             budget = pass_budget(network, self.settings, device)
             with torch.autocast("cuda" if half else "cpu", torch.bfloat16, half):
                 results = budget.run(partial(run_network, network.to(device), self.reader, documents))
@@ -80,7 +80,7 @@ class NeuralModel:
     def lower(self, precision: str) -> str:
         """Predict in `precision` from now on, or say why not."""
         if not (reason := obstacle(precision, self.networks[0].encoder, choose_device(self.settings))):
-            self.twins = [lowered(each, precision) for each in self.networks]
+            self.low_precision = [lowered(each, precision) for each in self.networks]
         return reason
 
     def parameter_count(self) -> int:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.networks.dropout import dropout
+from nbhelpers.networks.body import dropout
 
 Shapes = list[tuple[int, int]]  # (windows, length) for each stretch of equally long windows
 

@@ -206,9 +206,11 @@ def _read(workbooks: Paths, more: Iterable[str | os.PathLike[str]]) -> dict[str,
     if not files:
         raise InputError("There is no file to audit. Name at least one that code_file wrote.")
     depth = 1
-    while len(named := {"/".join(file.path.resolve().parts[-depth:]): file for file in files}) < len(files):
+    while True:  # with as many folders before each name as it takes to tell them apart
+        named = {"/".join(file.path.resolve().parts[-depth:]): file for file in files}
+        if len(named) == len(files):
+            return named
         depth += 1
-    return named
 
 
 def _same_reports(files: dict[str, CodedFile]) -> list[list[tuple[str, Row]]]:

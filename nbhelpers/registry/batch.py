@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.data.corpus import Kind, Names, Source, as_names
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.files.cells import fold
 from nbhelpers.files.documents import Document, read_documents
 from nbhelpers.files.incoming import is_incoming
@@ -123,8 +123,7 @@ def code_file(
         if not 0 <= share <= 1:
             raise InputError(f"{name} is {share}. Give a share from 0 to 1, such as 0.05 for 5%.")
     by_field = target if isinstance(target, Mapping) else dict.fromkeys(model.tasks, target)
-    for name in {*as_names(tasks), *by_field} - set(model.tasks):
-        raise unknown("task", name, model.tasks)
+    refuse_unknown("task", [*as_names(tasks), *by_field], model.tasks)
     chosen = [task for task in model.specs.values() if task.name in (as_names(tasks) or model.tasks)]
     targets = {task.name: by_field.get(task.name, TARGET) for task in chosen}
 
@@ -179,7 +178,8 @@ def code_file(
         for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
             cleaned, found = model.read([document.text for document in chunk])
             append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, found)])
-            for measured in (Profile.of([each], model.view) for each in cleaned if each):
+            for report in filter(None, cleaned):
+                measured = Profile.of([report], model.view)
                 lengths.append(measured.words)
                 unknown_shares.append(measured.unknown_share)
         if not review.documents:
@@ -243,8 +243,12 @@ def _rows(
     answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk)))
     doubts = model.doubts_by_task(cleaned, found, review.targets)
     for number, document in enumerate(chunk):
-        if problem := document.problem or (EMPTY if not cleaned[number] else CUT if document.cut_off else ""):
-            doubts.iloc[number] = problem
+        if document.problem:
+            doubts.iloc[number] = document.problem
+        elif not cleaned[number]:
+            doubts.iloc[number] = EMPTY
+        elif document.cut_off:
+            doubts.iloc[number] = CUT
     facilities = [document.facility for document in chunk]
     reasons = review_reasons(
         model, answers, doubts, review.targets, facilities=facilities, report_cutoff=review.report_cutoff

@@ -11,8 +11,9 @@ from scipy.special import bdtr
 
 from nbhelpers.analysis.bootstrap import bootstrap_scores
 from nbhelpers.analysis.calibration import TARGETS, cutoff
-from nbhelpers.coding.decide import BY_HAND, WHOLE, review_reasons
-from nbhelpers.inference.folder import load_model
+from nbhelpers.data.corpus import label_set
+from nbhelpers.registry.decide import BY_HAND, WHOLE, review_reasons
+from nbhelpers.study.model_folder import load_model
 from nbhelpers.study.run import Run
 from nbhelpers.study.study import Study
 
@@ -101,7 +102,8 @@ class Evaluation:
         table = table.fillna(0).astype(int).sort_index()
         table["found"] = (table["hits"] / table["reports with it"]).map(percent)
         table["right when given"] = (table.pop("hits") / table["times given"]).map(percent)
-        if len(titles := self.study.titles[self.study.titles["task"] == task].drop_duplicates("label")):
+        titles = self.study.titles.query("task == @task").drop_duplicates("label")
+        if len(titles):
             table["title"] = titles.set_index("label")["title"].reindex(table.index).fillna("")
         return table.sort_values("reports with it", ascending=False, kind="stable")
 
@@ -210,7 +212,9 @@ class Evaluation:
         """(row, predicted labels, true labels) for each report that has a label."""
         rows = zip(self.answers.index, self.answers[task], self.answers[f"{task}_truth"], strict=True)
         return [
-            (row, _as_set(said), _as_set(true)) for row, said, true in rows if isinstance(true, str | list)
+            (row, label_set(predicted), label_set(true))
+            for row, predicted, true in rows
+            if isinstance(true, str | list)
         ]
 
     def _outcome(self, right: pd.Series, reasons: Any) -> dict[str, Any]:
@@ -229,12 +233,6 @@ class Evaluation:
             "passed, code unknown": (passed & ~labelled).sum(),
             "main reason for review": _commonest(reasons),
         }
-
-
-def _as_set(labels: object) -> set[str]:
-    if isinstance(labels, str):
-        return {labels}
-    return set(labels) if isinstance(labels, list) else set()
 
 
 def _commonest(reasons: Any) -> str:

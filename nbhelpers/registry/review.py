@@ -86,7 +86,8 @@ class Review:
         elif reason != LOW:
             self.answers_saved += len(self.targets) - len(flagged)
         self.documents += 1
-        self.needs_review += bool(reason)
+        if reason:
+            self.needs_review += 1
         self.reasons[reason] += 1
         return Judgement(flagged, describe(reasons) or reason, passed, audited, empty, trained)
 

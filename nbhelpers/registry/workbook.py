@@ -44,9 +44,8 @@ class Sheet:
     reading: dict[str, str | None]
     keep: list[str]
     include_text: bool
-    made: str = field(
-        default_factory=lambda: datetime.now().isoformat(" ", "microseconds")
-    )  # names the batch
+    # It names the batch.
+    made: str = field(default_factory=lambda: datetime.now().isoformat(" ", "microseconds"))
 
     def columns(self) -> Columns:
         def of(*endings: str) -> list[tuple[str, type]]:
@@ -65,15 +64,15 @@ class Sheet:
         if self.model.synthetic:
             columns.append(("notice", str))
         columns.append((RECORD, str))
-        # A task may be `ID` beside `id`, as it always could; only kept columns are compared without case.
+        # A task may be `ID` beside `id`; only kept columns are compared without case.
         exact, folded = Counter(name for name, _ in columns), Counter(fold(name) for name, _ in columns)
-        for name in (name for name in self.keep if folded[fold(name)] > 1):
+        if taken := [name for name in self.keep if folded[fold(name)] > 1]:
             raise InputError(
-                f"The output has a column {name!r} of its own. Leave that out of keep, or rename it."
+                f"The output has a column {taken[0]!r} of its own. Leave that out of keep, or rename it."
             )
-        for name in (name for name, count in exact.items() if count > 1):
+        if repeated := [name for name, count in exact.items() if count > 1]:
             raise InputError(
-                f"The task {name!r} has the name of another column of the output. Leave it out with tasks, "
+                f"The task {repeated[0]!r} has the name of another column of the output. Leave it out with tasks, "
                 "or rename its column and train again."
             )
         return dict(columns)

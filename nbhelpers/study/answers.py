@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbhelpers.data.corpus import Source
+from nbhelpers.data.corpus import Source, label_set
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable, as_identifier, as_label, as_labels
 from nbhelpers.files.documents import respell, spellings_of
@@ -51,7 +51,9 @@ def read_answers(source: Source, data: StudyData) -> Answers:
         part = documents.iloc[data.rows(split)]
         if split == "test" or part["id"].isin(ids).any():
             labelled = part["id"][part[list(rows[0])].notna().any(axis=1)]
-            remedy = "Add a row for each, blank if it has no answer" + ", or leave val out" * (split == "val")
+            remedy = "Add a row for each, blank if it has no answer"
+            if split == "val":
+                remedy += ", or leave val out"
             _refuse(
                 name, [id for id in labelled if id not in by_id], f"missing from the {split} split. {remedy}"
             )
@@ -67,23 +69,23 @@ def fit(job: FitJob) -> Fit:
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in ids}
     for task in job.tasks:
         answers, blank = job.own[task.name], [NO_ANSWER] if task.multilabel else NO_ANSWER
-        said = {split: [answers.get(id, blank) for id in each] for split, each in ids.items()}
-        given = set(_distinct([answer for each in said.values() for answer in each]))
+        predicted = {split: [answers.get(id, blank) for id in each] for split, each in ids.items()}
+        given = set(_distinct([answer for each in predicted.values() for answer in each]))
         tasks.append(replace(task, labels=[*task.labels, *sorted(given - set(task.labels))]))
         for split in ids:
-            probabilities[split].append(tasks[-1].matrix(said[split]).toarray())
+            probabilities[split].append(tasks[-1].matrix(predicted[split]).toarray())
         if strays := given - {NO_ANSWER, *_distinct(labels_of(data.documents[task.name]))}:
             log(f"{job.title}: {len(strays):,} label(s) given for {task.name} occur nowhere in the study")
     return Fit(None, tasks, probabilities, np.ones(len(data.documents)), resolved={"cleaning": None})
 
 
 def _distinct(values: Sequence[Any]) -> list[str]:
-    return sorted(
-        {label for value in values for label in ([value] if isinstance(value, str) else value or ())}
-    )
+    return sorted({label for value in values for label in label_set(value)})
 
 
 def _refuse(name: str, ids: list[str], fault: str) -> None:
     if ids:
-        listed = ", ".join(repr(id[:40]) for id in ids[:_NAMED]) + ", ..." * (len(ids) > _NAMED)
+        listed = ", ".join(repr(id[:40]) for id in ids[:_NAMED])
+        if len(ids) > _NAMED:
+            listed += ", ..."
         raise InputError(f"{name}: {len(ids):,} id(s) ({listed}) are {fault}.")

@@ -1,13 +1,54 @@
-"""Every model by name: its family, what it reads, its head, and the settings of one run of it."""
+"""Every model by name, the one table of families, and the settings of one run."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from nbhelpers import settings as config
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
+from nbhelpers.model.classifier import Classifier
+from nbhelpers.model.fit import Fit, FitJob
+from nbhelpers.model.task import Task
+from nbhelpers.model.view import View
 from nbhelpers.networks.strategies import STRATEGIES, Recipe
-from nbhelpers.study.family import FAMILIES
+
+
+@dataclass(frozen=True)
+class Family:
+    """Its code is named, not imported, so that scores and the linear models never wait for torch.
+
+    fitter: a function from `FitJob` to `Fit`.
+    classifier: a `Classifier` class; empty where a run keeps predictions only.
+    """
+
+    settings: type[config.Settings]
+    fitter: str
+    classifier: str = ""
+
+    def fit(self, job: FitJob) -> Fit:
+        return resolve_name(f"nbhelpers.{self.fitter}")(job)
+
+    def load(
+        self, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
+    ) -> Classifier:
+        return resolve_name(f"nbhelpers.{self.classifier}").load(folder, model, view, tasks, machine)
+
+
+_NEURAL = "networks.train.fit:fit", "networks.model:NeuralModel"
+FAMILIES = {
+    "bert": Family(config.BertSettings, *_NEURAL),
+    "cnn": Family(config.CnnSettings, *_NEURAL),
+    "hisan": Family(config.HisanSettings, *_NEURAL),
+    "linear": Family(config.LinearSettings, "terms.linear:fit", "terms.linear:LinearModel"),
+    "trees": Family(config.TermSettings, "terms.trees:fit", "terms.trees:TreeModel"),
+    "autocoder": Family(config.TermSettings, "terms.autocoder:fit", "terms.autocoder:Autocoder"),
+    "ensemble": Family(config.EnsembleSettings, "study.ensemble:fit", "study.ensemble:Ensemble"),
+    "estimator": Family(config.Settings, "study.estimator:fit"),
+    "answers": Family(config.Settings, "study.answers:fit"),
+}
 
 _OTHERS = {
     "tfidf": Recipe("linear"),
@@ -82,7 +123,5 @@ def resolve(model: str, preset: config.Preset, changes: Mapping[str, Any]) -> co
 
 
 def _given(changes: Mapping[str, Any]) -> dict[str, Any]:
-    for name in changes:
-        if name not in SETTING_NAMES:
-            raise unknown("setting", name, SETTING_NAMES)
+    refuse_unknown("setting", changes, SETTING_NAMES)
     return {name: value for name, value in changes.items() if value is not None}

@@ -42,7 +42,7 @@ class Ensemble:
             task.name: mixed(self.weights[task.name], [each[task.name] for each in found]) for task in tasks
         }
 
-    def weigh(
+    def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         """The weighted mean of the members' own explanations, word by word."""
@@ -52,7 +52,7 @@ class Ensemble:
         weights, read = np.zeros(len(words)), np.zeros(len(words), bool)
         for share, member in zip(self.weights[task.name], self.members, strict=True):
             if share:
-                found = member.classifier.weigh(
+                found = member.classifier.attribute(
                     member.view.read(text.raw), task, label, member.methods[0], None
                 )
                 own = by_word(text.raw, found.tokens)

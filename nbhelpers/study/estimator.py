@@ -92,13 +92,13 @@ def _probabilities(
 
 def _by_label(estimator: Any, method: str, task: Task, texts: list[str]) -> np.ndarray:
     """scikit-learn's several shapes of answer as (documents, labels)."""
-    said = getattr(estimator, method)(texts)
+    predicted = getattr(estimator, method)(texts)
     if task.multilabel:
-        if method == "predict_proba" and isinstance(said, list):  # an array a label; its last class is 1
-            return np.column_stack([each[:, -1] for each in said])
-        return np.reshape(said, (len(texts), -1))[:, -len(task.labels) :]
+        if method == "predict_proba" and isinstance(predicted, list):  # an array a label; its last class is 1
+            return np.column_stack([each[:, -1] for each in predicted])
+        return np.reshape(predicted, (len(texts), -1))[:, -len(task.labels) :]
     if method == "predict":
-        return task.matrix(list(said)).toarray()
-    if said.ndim == 1:  # two classes share one margin
-        said = np.column_stack([-said, said])
-    return said[:, np.argsort(estimator.classes_)]
+        return task.matrix(list(predicted)).toarray()
+    if predicted.ndim == 1:  # two classes share one margin
+        predicted = np.column_stack([-predicted, predicted])
+    return predicted[:, np.argsort(estimator.classes_)]

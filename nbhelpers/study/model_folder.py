@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from nbhelpers import migrate
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import Calibration
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model.doubts import Doubts
 from nbhelpers.model.model import Model
 from nbhelpers.model.novelty import Profile
@@ -20,7 +20,7 @@ from nbhelpers.model.view import View
 from nbhelpers.progress import log
 from nbhelpers.storage import digest, file_digest, folder_digests, read_record, refuse_links_out, write_record
 from nbhelpers.study import catalogue
-from nbhelpers.study.family import FAMILIES
+from nbhelpers.study.catalogue import FAMILIES
 
 _REMEDY = "Copy it again, or train and export the model again."
 RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
@@ -33,7 +33,7 @@ def save_model(model: Model, folder: Path) -> None:
     folder.mkdir(parents=True)
     model.view.save(folder)
     model.classifier.save(folder)
-    save_file(model.doubter.arrays(), folder / "doubts.safetensors")
+    save_file(model.doubt_rules.arrays(), folder / "doubts.safetensors")
     settings = config.identity(model.view.settings)
     # Where the encoder or the vectors lay is no business of whoever is given the model.
     settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
@@ -112,8 +112,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         raise InputError(
             f"{path} is not a model folder: it has no model.json. Give a run's or an exported one."
         )
-    for name in machine.keys() - config.MACHINE:
-        raise unknown("machine setting", name, sorted(config.MACHINE))
+    refuse_unknown("machine setting", machine, sorted(config.MACHINE))
     if (precision := machine.get("precision")) not in (None, *PRECISIONS):
         raise unknown("precision", precision, PRECISIONS)
     lower = machine.pop("precision") if precision in LOWER else None
@@ -143,7 +142,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         specs=tasks,
         calibrations=calibrations,
         profile=profile,
-        doubter=Doubts.from_arrays(migrate.doubt_arrays(record, folder)),
+        doubt_rules=Doubts.from_arrays(migrate.doubt_arrays(record, folder)),
         facilities=record["facilities"],
         uncertified=record["uncertified"],
         synthetic=record["synthetic"],

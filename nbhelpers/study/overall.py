@@ -11,7 +11,7 @@ from nbhelpers.analysis.metrics import Scores, metric_names, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
 from nbhelpers.data.corpus import Names, as_names
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.study.run import Run
 
 _COLUMNS = ["n", "value", "low", "high", "difference", "difference_low", "difference_high"]
@@ -40,8 +40,7 @@ def mean_scores(
             raise InputError(
                 f"{run.name} and {reference.name} belong to different studies. Compare within one."
             )
-        for name in set(names) - set(run.tasks):
-            raise unknown(f"task of {run.name}:", name, run.tasks)
+        refuse_unknown(f"task of {run.name}:", names, run.tasks)
     found = {run: _resampled([run.scored(name, split) for name in names]) for run in {reference, *runs}}
     rows = {}
     for run in runs:

@@ -14,6 +14,7 @@ import pandas as pd
 from nbhelpers.analysis.bootstrap import MARGIN, RESAMPLES, SEED_SPREAD, draw, numbered, over_seeds
 from nbhelpers.analysis.intervals import difference_interval, score_interval
 from nbhelpers.analysis.ranking import ratio
+from nbhelpers.data.corpus import label_set
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.storage import read_record
@@ -221,13 +222,9 @@ def _counts(answers: Path, modified: int, task: str) -> np.ndarray:
     counts = np.zeros((2, len(truths)))
     for row, (truth, predicted) in enumerate(zip(truths, predictions, strict=True)):
         if truth is not None:
-            true, given = _as_set(truth), _as_set(predicted)
+            true, given = label_set(truth), label_set(predicted)
             counts[:, row] = 2 * len(true & given), len(true) + len(given)
     return counts
-
-
-def _as_set(labels: str | list[str] | None) -> set[str]:
-    return {labels} if isinstance(labels, str) else set(labels or ())
 
 
 @lru_cache(32)

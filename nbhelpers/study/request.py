@@ -11,7 +11,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.model import hub
 from nbhelpers.storage import digest, file_digest
 from nbhelpers.study import catalogue
-from nbhelpers.study.family import FAMILIES
+from nbhelpers.study.catalogue import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Request:
                 raise InputError(f"Setting {name}: no file {path}. Give a path, 'word2vec' or 'encoder'.")
             sources[name] = file_digest(path)
         if model not in catalogue.BUILT_IN:
-            from nbhelpers.networks.own_head import head_fingerprint
+            from nbhelpers.networks.heads import head_fingerprint
 
             sources["head"] = digest([recipe.family, head_fingerprint(recipe.head)])
         return cls(model, recipe.family, tasks, seed, settings, sources)

@@ -281,9 +281,9 @@ def _report(folder: Path, fault: str) -> None:
     log(f"Run {folder.name} is set aside: {fault.replace(f'{folder}{os.sep}', '')}")
 
 
-def write_run(folder: Path, request: Request, judged: Calibrated, data: StudyData, **facts: Any) -> None:
+def write_run(folder: Path, request: Request, calibrated: Calibrated, data: StudyData, **facts: Any) -> None:
     """Tasks go by number within files, since a user's task name may be anything."""
-    fit, model = judged.fit, judged.model
+    fit, model = calibrated.fit, calibrated.model
     folder.mkdir()
     pd.DataFrame(fit.history, columns=_HISTORY).to_parquet(folder / "history.parquet")
     for split, probabilities in fit.probabilities.items():
@@ -298,7 +298,9 @@ def write_run(folder: Path, request: Request, judged: Calibrated, data: StudyDat
     record = {
         "request": request.record(),
         "resolved": fit.resolved | ({"lowercase": pieces.lowercase} if pieces else {}),
-        "val_scores": {task: None if np.isnan(score) else score for task, score in judged.val_scores.items()},
+        "val_scores": {
+            task: None if np.isnan(score) else score for task, score in calibrated.val_scores.items()
+        },
         "parameters": model.classifier.parameter_count() if model else 0,
         "splits": list(fit.probabilities),
         "files": folder_digests(folder),
@@ -306,6 +308,6 @@ def write_run(folder: Path, request: Request, judged: Calibrated, data: StudyDat
     if model:
         save_model(model, folder / "model")
     else:  # what model.json would hold
-        parts: dict[str, Any] = {"tasks": judged.tasks, "calibrations": judged.calibrations}
+        parts: dict[str, Any] = {"tasks": calibrated.tasks, "calibrations": calibrated.calibrations}
         record["answers"] = {key: list(map(asdict, each.values())) for key, each in parts.items()}
     write_record(folder / "run.json", facts | record)

@@ -104,7 +104,8 @@ def _grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry
         groups.setdefault(key, []).append(entry)
     named: dict[str, list[Entry]] = {}
     for seeds in groups.values():
-        if isinstance(first := seeds[0], Run):
+        first = seeds[0]
+        if isinstance(first, Run):
             named[first.method if pool_seeds and first.method not in named else first.name] = seeds
         else:
             named[first] = seeds

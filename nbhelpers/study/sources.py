@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Source, as_names
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 
 # A dataset's name -> its module in datasets/, which holds `load_<name>`.
 DATASETS = {
@@ -63,9 +63,7 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
 
 def _check_options(loader: Callable[..., Corpus], given: dict[str, Any], source: str) -> None:
     taken = {name: p for name, p in inspect.signature(loader).parameters.items() if name != "source"}
-    for name in given:
-        if name not in taken:
-            raise unknown(f"{source} option", name, [*taken, "merge"])
+    refuse_unknown(f"{source} option", given, [*taken, "merge"])
     for name, parameter in taken.items():
         if parameter.default is parameter.empty and name not in given:
             raise InputError(f"The {source} source needs the option {name!r}: pass {name}=... as well.")
@@ -74,9 +72,7 @@ def _check_options(loader: Callable[..., Corpus], given: dict[str, Any], source:
 def _with_merged_task(corpus: Corpus, tasks: list[str]) -> Corpus:
     """Miller et al.'s set-up: one sigmoid output for each class of each field."""
     single = [task for task, kind in corpus.tasks.items() if kind == "single"]
-    for task in tasks:
-        if task not in single:
-            raise unknown("single-label task in merge:", task, single)
+    refuse_unknown("single-label task in merge:", tasks, single)
     if MERGED in corpus.tasks:
         raise InputError(f"merge adds a task named {MERGED!r}, and there already is one. Rename that column.")
     fields = corpus.documents[list(dict.fromkeys(tasks))]

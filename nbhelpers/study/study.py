@@ -16,16 +16,16 @@ from nbhelpers import migrate
 from nbhelpers import settings as config
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Source
 from nbhelpers.data.splits import assign_splits
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model import hub
 from nbhelpers.model.fit import SCORED
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.study_data import StudyData, labels_of, text_key
 from nbhelpers.storage import read_record, reading
 from nbhelpers.study import catalogue
+from nbhelpers.study.catalogue import FAMILIES
 from nbhelpers.study.creating import fingerprint, refuse_another, store
 from nbhelpers.study.ensemble import choose_members
-from nbhelpers.study.family import FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
@@ -99,9 +99,8 @@ class Study:
         if not isinstance(corpus, Corpus):
             raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
         values = config.read_preset(preset)
-        values["all"]["encoder"] = encoder = catalogue.resolve(
-            "bert-first", values, {"encoder": encoder}
-        ).encoder
+        encoder = catalogue.resolve("bert-first", values, {"encoder": encoder}).encoder
+        values["all"]["encoder"] = encoder
         values["all"].setdefault("text_rules", config.Settings().text_rules)  # a later default moves no run
         stored = Path(path).expanduser() / "study.json"
         by = cls.open(path).split_by if stored.is_file() else "text"
@@ -349,8 +348,9 @@ class Study:
     @cached_property
     def data(self) -> StudyData:
         documents = self._table("documents")
-        for task in (task for task, kind in self.tasks.items() if kind == "multi"):
-            documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
+        for task, kind in self.tasks.items():
+            if kind == "multi":
+                documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
         marks = self._table("marks") if (self.path / "corpus" / "marks.parquet").exists() else pd.DataFrame()
         facilities = marks["facility"].to_numpy(object) if "facility" in marks else None
         checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
@@ -364,28 +364,30 @@ class Study:
             raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
         chosen = self._chosen(tasks)
         if hasattr(model, "fit"):
-            name = settings.pop("name", None)
-            if isinstance(model, type) or not (hasattr(model, "get_params") and hasattr(model, "predict")):
-                raise InputError(
-                    "Give an instance of a scikit-learn classifier, or a pipeline that ends in one."
-                )
-            for key in (key for key, value in settings.items() if value is not None):
-                raise InputError(
-                    f"An estimator takes no setting, such as {key}. Set its own parameters instead."
-                )
-            from nbhelpers.study.estimator import fit_estimator
-
-            name, specs = catalogue.own_name(name), [self.data.task(task) for task in chosen]
-            fit = fit_estimator(model, specs, self.data, int(seed), name)
-            answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
-            return self._trainer_of(
-                Request.of_own(name, "estimator", chosen, int(seed), answers), scratch, fit
-            )
+            return self._estimator_trainer(model, chosen, int(seed), scratch, **settings)
         if "members" in FAMILIES[catalogue.recipe(model).family].settings.model_fields:
             members = choose_members(finished_runs(self.path), settings.pop("members", None), chosen)
             catalogue.check(settings)
             settings = {"members": members}  # they keep their own settings, so it has no others
         return self._trainer_of(Request.make(model, chosen, int(seed), self._preset, settings), scratch)
+
+    def _estimator_trainer(
+        self, estimator: Any, tasks: list[str], seed: int, scratch: bool, name: object = None, **settings: Any
+    ) -> Trainer:
+        """An estimator is fitted first, since its request is known only by its answers."""
+        from nbhelpers.study.estimator import fit_estimator
+
+        is_classifier = hasattr(estimator, "get_params") and hasattr(estimator, "predict")
+        if isinstance(estimator, type) or not is_classifier:
+            raise InputError("Give an instance of a scikit-learn classifier, or a pipeline that ends in one.")
+        if given := [key for key, value in settings.items() if value is not None]:
+            raise InputError(
+                f"An estimator takes no setting, such as {given[0]}. Set its own parameters instead."
+            )
+        name = catalogue.own_name(name)
+        fit = fit_estimator(estimator, [self.data.task(task) for task in tasks], self.data, seed, name)
+        answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
+        return self._trainer_of(Request.of_own(name, "estimator", tasks, seed, answers), scratch, fit)
 
     def _trainer_of(self, request: Request, scratch: bool, own: Any = None) -> Trainer:
         return Trainer(
@@ -400,14 +402,14 @@ class Study:
         return run
 
     def _table(self, name: str) -> pd.DataFrame:
-        with reading(path := self.path / "corpus" / f"{name}.parquet"):
+        path = self.path / "corpus" / f"{name}.parquet"
+        with reading(path):
             return pd.read_parquet(path)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""
         names = _listed(tasks) or list(self.tasks)
-        for name in (name for name in names if name not in self.tasks):
-            raise unknown("task", name, self.tasks)
+        refuse_unknown("task", names, self.tasks)
         return [task for task in self.tasks if task in names]
 
     def _sample(self, split: str, tasks: Names, ids: Any) -> Sample:
@@ -470,4 +472,6 @@ def _create(
 
 
 def _listed(names: Names) -> list[str] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return None
+    return [names] if isinstance(names, str) else list(names)

@@ -19,12 +19,11 @@ from joblib import cpu_count  # unlike os.cpu_count, only the cores that this jo
 from nbhelpers.analysis.predictions import headline, majority
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
-from nbhelpers.model.fit import Calibrated, FitJob, judge
+from nbhelpers.model.fit import Calibrated, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
 from nbhelpers.storage import DRAFT, is_newer, make_folder, staged, sweep
-from nbhelpers.study.catalogue import BUILT_IN
-from nbhelpers.study.family import FAMILIES
+from nbhelpers.study.catalogue import BUILT_IN, FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs, write_run
 
@@ -84,8 +83,8 @@ class Trainer:
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
                     synthetic = self.corpus == SYNTHETIC_CORPUS
-                    judged = judge(family.fit(job), job, family=request.family, synthetic=synthetic)
-                    self._save(judged, data, max(time.monotonic() - started, judged.fit.seconds))
+                    calibrated = calibrate(family.fit(job), job, family=request.family, synthetic=synthetic)
+                    self._save(calibrated, data, max(time.monotonic() - started, calibrated.fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 
     def _set_aside(self, folder: Path) -> None:
@@ -96,7 +95,7 @@ class Trainer:
             folder.rename(place)
             log(f"{self.name}: its damaged folder is now damaged/{place.name}")
 
-    def _save(self, judged: Calibrated, data: StudyData, seconds: float) -> None:
+    def _save(self, calibrated: Calibrated, data: StudyData, seconds: float) -> None:
         target = self.study / "runs" / self.request.id
         with FileLock(self.study / "work" / "saving.lock"):
             if self.finished():
@@ -107,14 +106,16 @@ class Trainer:
             taken = self.name in [run.name for run in finished_runs(self.study)]
             name = f"{self.name} #{self.request.id[-6:]}" if taken else self.name
             with staged(target) as draft:
-                write_run(draft, self.request, judged, data, name=name, corpus=self.corpus, seconds=seconds)
+                write_run(
+                    draft, self.request, calibrated, data, name=name, corpus=self.corpus, seconds=seconds
+                )
                 if self.scratch:
                     (draft / "scratch").touch()
-        run, count = Run(target), (judged.fit.read < 1).sum()
+        run, count = Run(target), (calibrated.fit.read < 1).sum()
         documents = "1 document was" if count == 1 else f"{count:,} documents were"
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
-        log(f"{name}: {score} after {seconds:,.0f} s{judged.fit.remark}{cut}")
+        log(f"{name}: {score} after {seconds:,.0f} s{calibrated.fit.remark}{cut}")
         if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, data)]:
             log(f"Warning: on val, {name} is no better than ignoring the text for {', '.join(unlearnt)}.")
 

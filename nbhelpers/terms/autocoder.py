@@ -22,7 +22,7 @@ from nbhelpers.model.model import facility_key
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import Attribution
-from nbhelpers.model.validation import checked
+from nbhelpers.model.validation import to_probabilities
 from nbhelpers.model.view import PreparedText, View
 from nbhelpers.progress import bar
 from nbhelpers.terms.features import Features
@@ -32,7 +32,7 @@ from nbhelpers.terms.svm import Svm
 from nbhelpers.terms.trees import TreeModel, grow
 
 FEWEST_FOR_TREES = 10  # cases of a label; with fewer it has keywords only
-_PARTS = ("cases", "first", "second", "slips")
+_PARTS = ("cases", "first", "second", "slips")  # as they are stored; the last is the label noise
 _CELLS = 4_000_000  # documents times combinations, held at once
 PATIENT_FOLDS, HOSPITAL_FOLDS = 4, 3
 MOST_CELLS = 30_000_000  # reports times labels; the second stage holds some twenty numbers for each
@@ -48,7 +48,7 @@ def own_evidence(margins: np.ndarray, logits: np.ndarray, cases: np.ndarray) -> 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Table:
+class Combinations:
     """The combinations of labels that training held, and how often.
 
     labels: (combinations, single-label fields), a label's number or -1 where the field was blank.
@@ -104,20 +104,20 @@ class SecondStage:
     """By task: `first` weighs its own evidence, and `second` that and the other fields' too.
 
     Only single-label tasks hear each other. They are the keys of `second`, in the table's order.
-    slips: for those tasks, (labels, labels): how reports were coded when the model was sure of a label.
+    label_noise: for those tasks, (labels, labels): how reports were coded when the model was sure of a label.
     """
 
     first: dict[str, np.ndarray]
     second: dict[str, np.ndarray]
-    table: Table
-    slips: dict[str, np.ndarray]
+    table: Combinations
+    label_noise: dict[str, np.ndarray]
 
     def logits(self, own: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         logits = {task: own[task] @ weights for task, weights in self.first.items()}
         alone = [special.softmax(logits[task], axis=1) for task in self.second]
         for field, (task, weights) in enumerate(self.second.items()):
-            heard = np.dstack([own[task], self.table.evidence(field, alone)]) @ weights
-            logits[task] = np.log(special.softmax(heard, axis=1) @ self.slips[task])
+            from_others = np.dstack([own[task], self.table.evidence(field, alone)]) @ weights
+            logits[task] = np.log(special.softmax(from_others, axis=1) @ self.label_noise[task])
         return logits
 
 
@@ -140,7 +140,7 @@ class Autocoder:
         logits = self.logits([text.shown for text in texts])
         return {task.name: task.probabilities(logits[task.name]) for task in tasks}
 
-    def weigh(
+    def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         """The votes of the field's own keywords and trees, each by its weight in the answer."""
@@ -149,7 +149,9 @@ class Autocoder:
         weights = self.stage.second.get(task.name, self.stage.first[task.name])
         grown = self.cases[task.name][label] >= FEWEST_FOR_TREES
         linear, boosted = np.maximum(weights[:2] if grown else [weights[0] + weights[2], 0], 0).tolist()
-        parts = (part.weigh(text, task, label, method, layer).tokens for part in (self.keywords, self.trees))
+        parts = (
+            part.attribute(text, task, label, method, layer).tokens for part in (self.keywords, self.trees)
+        )
         tokens = [
             a._replace(weight=linear * a.weight + boosted * b.weight) for a, b in zip(*parts, strict=True)
         ]
@@ -157,7 +159,7 @@ class Autocoder:
 
     def parameter_count(self) -> int:
         weights = [*self.stage.first.values(), *self.stage.second.values(), self.stage.table.counts]
-        weights += self.stage.slips.values()
+        weights += self.stage.label_noise.values()
         return self.keywords.parameter_count() + self.trees.parameter_count() + sum(w.size for w in weights)
 
     def save(self, folder: Path) -> None:
@@ -166,7 +168,9 @@ class Autocoder:
             save(folder / name)
         stage = self.stage
         arrays = {"labels": stage.table.labels, "counts": stage.table.counts}
-        for name, each in zip(_PARTS, (self.cases, stage.first, stage.second, stage.slips), strict=True):
+        for name, each in zip(
+            _PARTS, (self.cases, stage.first, stage.second, stage.label_noise), strict=True
+        ):
             arrays |= {
                 f"{number}.{name}": each[task] for number, task in enumerate(self.cases) if task in each
             }
@@ -179,7 +183,7 @@ class Autocoder:
         cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
     ) -> Self:
         arrays = load_file(folder / "stage.safetensors")
-        cases, first, second, slips = (
+        cases, first, second, label_noise = (
             {task.name: arrays[f"{n}.{name}"] for n, task in enumerate(tasks) if f"{n}.{name}" in arrays}
             for name in _PARTS
         )
@@ -187,7 +191,7 @@ class Autocoder:
             LinearModel.load(folder / "keywords", model, view, tasks, machine),
             TreeModel.load(folder / "trees", model, view, tasks, machine),
             cases,
-            SecondStage(first, second, Table(arrays["labels"], arrays["counts"]), slips),
+            SecondStage(first, second, Combinations(arrays["labels"], arrays["counts"]), label_noise),
         )
 
 
@@ -238,18 +242,20 @@ def fit(job: FitJob) -> Fit:
 
     trusted = {name: (data.counted(name).notna().to_numpy() & ~data.checked)[rows] for name in labelled}
     stage, logits = _second_stage(tasks, known, y, trusted, by_patient)
-    crossed = HeldOut(rows, [checked(task, logits[task.name]) for task in tasks])
+    out_of_fold = HeldOut(rows, [to_probabilities(task, logits[task.name]) for task in tasks])
     if by_hospital:
         for learn, answer in by_hospital:
             own = {name: each[answer] for name, each in new.items()}
-            for name, found in replace(stage, table=_table(stage.second, y, learn)).logits(own).items():
+            for name, found in (
+                replace(stage, table=_combinations(stage.second, y, learn)).logits(own).items()
+            ):
                 logits[name][answer] = found
-        crossed = replace(crossed, new=[checked(task, logits[task.name]) for task in tasks])
+        out_of_fold = replace(out_of_fold, new=[to_probabilities(task, logits[task.name]) for task in tasks])
 
     model = Autocoder(keywords, TreeModel(features, forests).pruned(), cases, stage)
     probabilities = job.probabilities({"test": list(model.logits(job.texts("test")).values())})
-    val = [each[documents["split"] == "val"] for each in crossed.known]
-    return Fit(model, tasks, {"val": val, **probabilities}, job.share_shown(), crossed=crossed)
+    val = [each[documents["split"] == "val"] for each in out_of_fold.known]
+    return Fit(model, tasks, {"val": val, **probabilities}, job.share_shown(), out_of_fold=out_of_fold)
 
 
 def folds(groups: np.ndarray, patients: np.ndarray, count: int, seed: int) -> list[Fold]:
@@ -279,7 +285,7 @@ def _second_stage(
 ) -> tuple[SecondStage, dict[str, np.ndarray]]:
     """-> the stage from all reports, and each report's logits from a table and weights that never saw it."""
 
-    def crossed(task: Task, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def cross_fit(task: Task, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         truth, usable = y[task.name].toarray(), trusted[task.name]
         logits = np.zeros(truth.shape, np.float32)
         weights = _weights(evidence[usable], truth[usable], task.multilabel)
@@ -290,40 +296,44 @@ def _second_stage(
             )
         return weights, logits
 
-    first, second, slips, logits = {}, {}, {}, {}
+    first, second, label_noise, logits = {}, {}, {}, {}
     for task in tasks:
-        first[task.name], logits[task.name] = crossed(task, own[task.name])
+        first[task.name], logits[task.name] = cross_fit(task, own[task.name])
     single = [task for task in tasks if not task.multilabel]
     names = [task.name for task in single]
     alone = [special.softmax(logits[name], axis=1) for name in names]
-    tables = [_table(names, y, learn) for learn, _ in by_patient]
+    tables = [_combinations(names, y, learn) for learn, _ in by_patient]
     for field, name in enumerate(names):
-        heard = np.zeros((*y[name].shape, len(names)), np.float32)
+        from_others = np.zeros((*y[name].shape, len(names)), np.float32)
         for table, (_, answer) in zip(tables, by_patient, strict=True):
-            heard[answer] = table.evidence(field, [each[answer] for each in alone])
-        second[name], logits[name] = crossed(single[field], np.dstack([own[name], heard]))
+            from_others[answer] = table.evidence(field, [each[answer] for each in alone])
+        second[name], logits[name] = cross_fit(single[field], np.dstack([own[name], from_others]))
         found, truth = special.softmax(logits[name], axis=1), y[name].toarray() * trusted[name][:, None]
-        slips[name] = _slips(found, truth)
+        label_noise[name] = _label_noise(found, truth)
         for learn, answer in by_patient:
-            logits[name][answer] = np.log(found[answer] @ _slips(found[learn], truth[learn]))
-    return SecondStage(first, second, _table(names, y, slice(None)), slips), logits
+            logits[name][answer] = np.log(found[answer] @ _label_noise(found[learn], truth[learn]))
+    return SecondStage(first, second, _combinations(names, y, slice(None)), label_noise), logits
 
 
-def _slips(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def _label_noise(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """For each label, the codes of the reports that the model was all but sure of, as shares.
 
     Coders disagree over some labels however plain the report is, and those must not rank among the surest.
-    Every label starts with five such reports, and a quarter of a slip.
+    Every label starts with five such reports, and a quarter of a miscoded one.
     """
     cases = truth.sum(axis=0) + 0.5
     counts = (probabilities.astype(float) ** 20).T @ truth + 5 * np.eye(len(cases)) + cases / cases.sum() / 4
     return (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _table(names: Iterable[str], y: dict[str, sparse.csr_array], rows: np.ndarray | slice) -> Table:
+def _combinations(
+    names: Iterable[str], y: dict[str, sparse.csr_array], rows: np.ndarray | slice
+) -> Combinations:
     labels = [np.where(y[name].sum(axis=1), y[name].argmax(axis=1), -1)[rows] for name in names]
     # The row of blanks tells nothing, and keeps a fold without labels from having an empty table.
-    return Table.of(np.vstack([np.transpose(labels), [-1] * len(labels)]) if labels else np.full((1, 1), -1))
+    return Combinations.of(
+        np.vstack([np.transpose(labels), [-1] * len(labels)]) if labels else np.full((1, 1), -1)
+    )
 
 
 def _weights(

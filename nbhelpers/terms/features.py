@@ -116,7 +116,8 @@ class Features:
             return array("q", map(number, single)).tobytes()
 
         def read(text: str) -> Found:
-            keys = [single := np.frombuffer(b"".join(map(numbered, text.split())), np.int64)]
+            single = np.frombuffer(b"".join(map(numbered, text.split())), np.int64)
+            keys = [single]
             if not self.letters:
                 keys.append(single[:-1] * _PAIR + single[1:])
             if self.text_rules > 1:

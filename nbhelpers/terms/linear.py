@@ -20,8 +20,8 @@ from nbhelpers.progress import bar
 from nbhelpers.storage import write_json
 from nbhelpers.terms.features import Features
 from nbhelpers.terms.per_label import PerLabelRunner
-from nbhelpers.terms.svm import Lines, Svm
-from nbhelpers.terms.term_model import TermModel, labelled, of_terms
+from nbhelpers.terms.svm import Hyperplanes, Svm
+from nbhelpers.terms.term_model import TermModel, as_fit, labelled
 
 _L2_COSTS, _L1_COSTS = (1.0, 10.0), (0.03, 0.1, 0.3)
 _LARGE = 30_000_000  # documents times labels, from which the search for a cost is cut short
@@ -80,17 +80,17 @@ def fit(job: FitJob) -> Fit:
     x_train, x_val = features.weighted(x_train), features(job.texts("val"))
     fitted, work, logits = LinearModel(features, {}, {}), PerLabelRunner(job.work, job.title), []
     for task in bar(job.tasks, job.title):
-        weights, bias = _chosen(job, task, x_train, x_val, work)
+        weights, bias = _search_cost(job, task, x_train, x_val, work)
         margins = (x_val @ weights.T).toarray() + bias
         slope, shift = logit_scale(task, margins, job.data.truth(task.name, "val"))
         fitted.weights[task.name], fitted.biases[task.name] = slope * weights, slope * bias + shift
         logits.append(slope * margins + shift)
-    return of_terms(fitted, job, logits)
+    return as_fit(fitted, job, logits)
 
 
-def _chosen(
+def _search_cost(
     job: FitJob, task: Task, x: sparse.csr_array, x_val: sparse.csr_array, work: PerLabelRunner
-) -> Lines:
+) -> Hyperplanes:
     """The fit at the cost that val scores best.
 
     A large task stops raising the cost once val falls. With sets of labels, it tries costs on a sample.
@@ -99,29 +99,29 @@ def _chosen(
     svm = Svm(x, l1=l1, balanced=task.multilabel, seed=job.seed)
     parts = ceil(y.shape[0] * y.shape[1] / _LARGE)
     some = np.sort(np.argsort(-y.sum(axis=0), kind="stable")[:: parts if task.multilabel else 1])
-    judged = replace(task, labels=[task.labels[label] for label in some])
+    sampled_task = replace(task, labels=[task.labels[label] for label in some])
     truth = job.data.truth(task.name, "val")
     if len(some) < y.shape[1]:
-        known = set(judged.labels)
+        known = set(sampled_task.labels)
         truth = [labels and [label for label in labels if label in known] for labels in truth]
     usual = np.asarray(x_val.sum(axis=0) / max(x_val.shape[0], 1), np.float32)
 
-    def centred(lines: Lines, share: float) -> Lines:
+    def centred(planes: Hyperplanes, share: float) -> Hyperplanes:
         """A rare label's margins all run low, so that one shared threshold never admits it."""
-        return lines[0], lines[1] - share * (lines[0] @ usual + lines[1])
+        return planes[0], planes[1] - share * (planes[0] @ usual + planes[1])
 
-    tried, lines, costs = [], None, sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS)))
+    tried, planes, costs = [], None, sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS)))
     for cost in costs:
-        lines = svm.fit(y[:, some], cost, partial(work.each, f"{task.name}, cost {cost}"), lines)
-        products = (x_val @ lines[0].T).toarray()
+        planes = svm.fit(y[:, some], cost, partial(work.each, f"{task.name}, cost {cost}"), planes)
+        products = (x_val @ planes[0].T).toarray()
         for share in (0, 0.5) if task.multilabel else (0,):
-            score = val_score([judged], [products + centred(lines, share)[1]], [truth])
-            tried.append((score, cost, share, lines))
+            score = val_score([sampled_task], [products + centred(planes, share)[1]], [truth])
+            tried.append((score, cost, share, planes))
         _, best, share, found = max(tried, key=lambda each: each[0])
         if parts > 1 and best < cost:
             break
     if len(some) < y.shape[1]:
-        lines = None  # L1 takes the same steps as the sample did, which is quicker than one leap
+        planes = None  # L1 takes the same steps as the sample did, which is quicker than one leap
         for cost in costs[: costs.index(best) + 1] if l1 else [best]:
-            found = lines = svm.fit(y, cost, partial(work.each, f"{task.name}, cost {cost}, all"), lines)
+            found = planes = svm.fit(y, cost, partial(work.each, f"{task.name}, cost {cost}, all"), planes)
     return centred(found, share)

@@ -20,8 +20,8 @@ _STEPS = 200
 # Among so many documents, a term that is in over this share of them must show that it goes with the label.
 _MANY, _COMMON = 10_000, 0.02
 
-Lines = tuple[sparse.csr_array, np.ndarray]  # weights (labels, terms) and biases (labels,)
-_Line = tuple[np.ndarray, np.ndarray, float]  # one label's columns, their weights, and its bias
+Hyperplanes = tuple[sparse.csr_array, np.ndarray]  # weights (labels, terms) and biases (labels,)
+_Hyperplane = tuple[np.ndarray, np.ndarray, float]  # one label's columns, their weights, and its bias
 
 
 class Svm:
@@ -32,7 +32,9 @@ class Svm:
         self.by_term = x.tocsc() if l1 else None
         self.l1, self.balanced, self.seed = l1, balanced, seed
 
-    def fit(self, y: sparse.csr_array, cost: float, each: Each, start: Lines | None = None) -> Lines:
+    def fit(
+        self, y: sparse.csr_array, cost: float, each: Each, start: Hyperplanes | None = None
+    ) -> Hyperplanes:
         """y is 0/1, (documents, labels). `start`, such as the fit at a lower cost, saves L1 some rounds."""
         # liblinear has one random generator, and threads that shared it would spoil repeatability.
         backend = "loky" if y.shape[1] * self.x.nnz > _WORTH_PROCESSES else "sequential"
@@ -43,7 +45,9 @@ class Svm:
         lines = sparse.csr_array(parts, (len(fits), self.x.shape[1]), np.float32)
         return lines.sorted_indices(), np.concatenate(biases).astype(np.float32)
 
-    def _one_label(self, by_label: sparse.csr_array, cost: float, start: Lines | None, label: int) -> Arrays:
+    def _one_label(
+        self, by_label: sparse.csr_array, cost: float, start: Hyperplanes | None, label: int
+    ) -> Arrays:
         y = by_label[[label]].toarray()[0] > 0
         columns, weights, bias = np.empty(0, int), np.empty(0, np.float32), 1.0 if y.any() else -1.0
         if y.any() and not y.all():  # a fold can lack a rare label
@@ -59,13 +63,13 @@ class Svm:
                 if start:
                     row = start[0][[label]]
                     columns, weights, bias = row.indices, row.data, float(start[1][label])
-                columns, weights, bias = self._on_few(y, cost * importance, columns, weights, bias)
+                columns, weights, bias = self._working_set_l1(y, cost * importance, columns, weights, bias)
         kept = abs(weights) >= PRUNE
         return {"columns": columns[kept], "weights": weights[kept], "bias": np.array([bias])}
 
-    def _on_few(
+    def _working_set_l1(
         self, y: np.ndarray, costs: np.ndarray, columns: np.ndarray, weights: np.ndarray, bias: float
-    ) -> _Line:
+    ) -> _Hyperplane:
         """The L1 solution, in rounds that each read a few terms of a few documents.
 
         A term's weight is zero unless the loss pulls on it harder than the penalty, whose pull is 1, so a
@@ -73,20 +77,20 @@ class Svm:
         mostly those, weighted to stand for all. The sample grows until it has nothing left to teach.
         """
         assert self.by_term is not None
-        signs, luck = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
+        signs, draws = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
         margins, chance, size = self.by_term[:, columns] @ weights + bias, y * 1.0, 300.0 + 3 * y.sum()
         barred = self._unrelated(y) if len(y) >= _MANY else np.empty(0, int)
         while True:
             near = np.maximum(_NEAR - signs * margins, 0.01)
             chance = np.where(y, 1, np.maximum(0.7 * chance, size * near / near[~y].sum())).clip(max=1)
-            rows = np.flatnonzero(luck < chance)
+            rows = np.flatnonzero(draws < chance)
             own = (costs[rows] / chance[rows]).astype(np.float32)
             pulls = 2 * own * signs[rows] * np.maximum(1 - signs[rows] * margins[rows], 0)
             pull = abs(self.x[rows[pulls != 0]].T @ pulls[pulls != 0])
             pull[columns] = pull[barred] = 0
-            wanting = np.flatnonzero(pull > 1.01)
-            wanting = wanting[np.argsort(-pull[wanting], kind="stable")[: 30 + len(columns)]]
-            columns, weights = np.append(columns, wanting), np.pad(weights, (0, len(wanting)))
+            violating = np.flatnonzero(pull > 1.01)
+            violating = violating[np.argsort(-pull[violating], kind="stable")[: 30 + len(columns)]]
+            columns, weights = np.append(columns, violating), np.pad(weights, (0, len(violating)))
             few = self.by_term[:, columns]
             weights, bias, gain = _descend(few[rows], signs[rows], own, weights, bias)
             margins, size = few @ weights + bias, 1.4 * size
@@ -125,7 +129,8 @@ def _descend(
         """Its value, and the gradient of the loss alone."""
         slack = np.maximum(1 - signs * (x @ point[:-1] + (point[-1] - mean @ point[:-1])), 0)
         pulls = twice * signs * slack
-        gradient = np.concatenate([mean * (shared := pulls.sum()) - across @ pulls, [-shared]])
+        total_pull = pulls.sum()
+        gradient = np.concatenate([mean * total_pull - across @ pulls, [-total_pull]])
         return float(abs(point[:-1]).sum() + costs @ slack**2), gradient
 
     best = point = np.append(weights, bias + mean @ weights).astype(np.float32)

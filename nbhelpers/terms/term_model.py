@@ -35,7 +35,7 @@ class TermModel:
         logits = self.logits([text.shown for text in texts])
         return {task.name: task.probabilities(logits[task.name]) for task in tasks}
 
-    def weigh(
+    def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         """A term's vote for the label is shared equally by the words that make it."""
@@ -74,7 +74,7 @@ def labelled(job: FitJob, task: Task, x: sparse.csr_array) -> tuple[sparse.csr_a
     return x if len(rows) == len(truth) else x[rows], task.matrix(truth)[rows]
 
 
-def of_terms(model: Any, job: FitJob, val: Sequence[np.ndarray]) -> Fit:
+def as_fit(model: Any, job: FitJob, val: Sequence[np.ndarray]) -> Fit:
     """`val` holds each task's logits there, which the fitter already has."""
     logits = {"val": val, "test": list(model.logits(job.texts("test")).values())}
     return Fit(model, job.tasks, job.probabilities(logits), job.share_shown())

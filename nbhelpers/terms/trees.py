@@ -19,7 +19,7 @@ from nbhelpers.progress import bar
 from nbhelpers.storage import write_json
 from nbhelpers.terms.features import Features
 from nbhelpers.terms.per_label import Arrays, Each, PerLabelRunner
-from nbhelpers.terms.term_model import TermModel, labelled, of_terms
+from nbhelpers.terms.term_model import TermModel, as_fit, labelled
 
 _CELLS = 4_000_000  # documents times trees, or times terms, held at once
 FEWEST_OTHERS, OTHERS_FOR_A_CASE = 4000, 4  # documents without a label, from which its trees learn
@@ -134,7 +134,7 @@ def fit(job: FitJob) -> Fit:
         slope, shift = logit_scale(task, margins, job.data.truth(task.name, "val"))
         forests[task.name] = replace(forest, value=slope * forest.value, bias=slope * forest.bias + shift)
         logits.append(slope * margins + shift)
-    return of_terms(TreeModel(features, forests).pruned(), job, logits)
+    return as_fit(TreeModel(features, forests).pruned(), job, logits)
 
 
 def grow(

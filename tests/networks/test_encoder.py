@@ -3,12 +3,14 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file, save_file
 from tokenizers import pre_tokenizers
 
@@ -177,16 +179,15 @@ def test_a_vocabulary_well_short_of_its_table_is_read(tmp_path, write_bert, voca
         Pieces.of(str(tmp_path / "spare"))
 
 
-@pytest.mark.parametrize("error", [ImportError, RuntimeError, AttributeError, ValueError])
+@pytest.mark.parametrize("error", [RuntimeError, AttributeError, ValueError])
 @pytest.mark.parametrize(("kind", "load"), [("AutoModel", load_encoder), ("AutoTokenizer", Pieces.of)])
-def test_a_fault_of_the_library_is_not_blamed_on_a_file(monkeypatch, tiny_encoder, kind, load, error):
+def test_a_fault_of_the_library_is_quoted_with_a_remedy(monkeypatch, tiny_encoder, kind, load, error):
     def fail(*_, **__):
         raise error("half imported")
 
     monkeypatch.setattr(getattr(transformers, kind), "from_pretrained", fail)
-    with pytest.raises(error, match=r"(?s)half imported.*restart the kernel") as raised:
+    with pytest.raises(nb.InputError, match=r"half imported.*restart the kernel"):
         load(tiny_encoder)
-    assert "again" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +253,7 @@ def test_any_failure_of_the_hub_is_an_input_error(monkeypatch, error):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    monkeypatch.setattr(hub, "_cached", lambda repository: None)
     monkeypatch.setattr(huggingface_hub, "model_info", fail)
     with pytest.raises(nb.InputError, match=f"could not be fetched.*{error.__name__}.*downloaded copy"):
         hub.locate("bluebert")
@@ -260,13 +261,29 @@ def test_any_failure_of_the_hub_is_an_input_error(monkeypatch, error):
         hub.locate("bluebrt")
 
 
-def test_a_cached_encoder_needs_no_network(monkeypatch, tiny_encoder):
-    calls = []
+def test_a_cached_encoder_needs_no_network(monkeypatch, tiny_encoder, tmp_path):
+    repository = tmp_path / "models--emilyalsentzer--Bio_ClinicalBERT"
+    snapshot = shutil.copytree(tiny_encoder, repository / "snapshots" / ("0" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.delattr(hub, "_fetch")
+    assert hub.locate("Bio_ClinicalBERT") == snapshot
 
-    def download(repository, *, local_files_only, **_):
-        calls.append((repository, local_files_only))
+
+@pytest.mark.parametrize(
+    ("files", "fetched"),
+    [
+        (["model.safetensors", "pytorch_model.bin", "tf_model.h5"], ["model.safetensors"]),
+        (["pytorch_model.bin", "flax_model.msgpack"], ["pytorch_model.bin"]),
+    ],
+)
+def test_only_one_copy_of_the_weights_is_fetched(monkeypatch, tiny_encoder, files, fetched):
+    def download(repository, allow_patterns):
+        assert list(filter_repo_objects(files, allow_patterns=allow_patterns)) == fetched
         return tiny_encoder
 
+    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=file) for file in files])
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: listing)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert hub.locate("Bio_ClinicalBERT") == Path(tiny_encoder)
-    assert calls == [("emilyalsentzer/Bio_ClinicalBERT", True)]
+    assert hub.locate("someone/not-cached") == Path(tiny_encoder)

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from nbhelpers.networks.attribution import attribute
+from nbhelpers.networks.attribution import token_weights
 from nbhelpers.networks.model import NeuralModel
 from nbhelpers.networks.network import pass_budget, passes, run_network
 from nbhelpers.networks.train.batches import Examples
@@ -72,7 +72,7 @@ def test_training_prediction_and_explanation_stay_on_their_device(build_network,
         assert not [name for name, p in network.named_parameters() if p.requires_grad and p.grad is None]
         assert [each.shape for each in run_network(network, reader, texts, 8192)] == [(2, 5), (2, 5)]
         for method in NeuralModel(settings, reader, [network]).methods:
-            assert attribute(network, reader, texts[0], tasks[0], None, method, None)[0].shape == (5,)
+            assert token_weights(network, reader, texts[0], tasks[0], None, method, None)[0].shape == (5,)
 
 
 @every_network

@@ -4,7 +4,7 @@ import pytest
 
 import nbhelpers as nb
 from nbhelpers.terms import autocoder
-from nbhelpers.terms.autocoder import Table
+from nbhelpers.terms.autocoder import Combinations
 
 SITES = ["lung", "colon", "skin"]
 
@@ -114,9 +114,11 @@ def test_rows_that_coders_checked_are_learnt_but_set_no_cut_off(tmp_path):
 def test_two_fields_together_tell_a_third_what_neither_does_alone():
     pairs = np.array([(a, b, a ^ b) for a in (0, 1) for b in (0, 1)] * 20 + [(-1, 0, 1), (0, 1, -1)])
     sure = np.eye(2)
-    heard = Table.of(pairs).evidence(2, [sure[[0, 0, 1, 1]], sure[[0, 1, 0, 1]], np.full((4, 2), 0.5)])
-    assert abs(heard[:, :, :2]).max() < 0.05
-    assert (heard[:, 1, 2] - heard[:, 0, 2] > 2).tolist() == [False, True, True, False]
+    evidence = Combinations.of(pairs).evidence(
+        2, [sure[[0, 0, 1, 1]], sure[[0, 1, 0, 1]], np.full((4, 2), 0.5)]
+    )
+    assert abs(evidence[:, :, :2]).max() < 0.05
+    assert (evidence[:, 1, 2] - heard[:, 0, 2] > 2).tolist() == [False, True, True, False]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -156,4 +156,6 @@ def _side(location: str) -> str | None:
         return "bilateral"
     if location in ("midline", "isthmus"):
         return "midline"
-    return "left" if left else "right" if right else None
+    if left:
+        return "left"
+    return "right" if right else None

@@ -13,7 +13,7 @@ from nbhelpers.networks.readers import Reader
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.fit import examples_of, prepare
-from nbhelpers.networks.train.machine import autocast, half_precision, join
+from nbhelpers.networks.train.machine import autocast, half_precision
 from nbhelpers.settings import NeuralSettings
 
 _TIMED_STEPS = 3
@@ -46,7 +46,7 @@ def _measure(
     network: Network, reader: Reader, train: Examples, settings: NeuralSettings
 ) -> tuple[float, int]:
     """-> an epoch's seconds, from the batches nearest the mean size, and the largest batch's bytes."""
-    device = join(settings)
+    device = init_device(settings)
     adam = loop.make_optimizer(network.to(device).train(), settings)
     schedule, budget = loop.make_schedule("constant", adam, 0, 0), pass_budget(network, settings, device)
     scaler = torch.GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
@@ -70,9 +70,8 @@ def _measure(
         step(largest)
         return float(epoch), torch.cuda.max_memory_allocated()
     longest = passes(reader, train.documents, largest, budget.tokens)[0]
-    return float(epoch), _bytes_held(
-        network, reader.collate([train.documents[row] for row in longest]), settings
-    )
+    batch = reader.collate([train.documents[row] for row in longest])
+    return float(epoch), _bytes_held(network, batch, settings)
 
 
 def _bytes_held(network: Network, batch: object, settings: NeuralSettings) -> int:

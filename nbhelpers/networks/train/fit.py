@@ -17,7 +17,7 @@ from nbhelpers.networks.network import Network, make_reader
 from nbhelpers.networks.readers import PieceReader, Reader
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.loop import train_network
-from nbhelpers.networks.train.machine import join, shared_out
+from nbhelpers.networks.train.machine import init_device, predict_distributed
 from nbhelpers.networks.train.queries import start_queries, title_ids
 from nbhelpers.networks.train.vectors import read_vectors, standardise, whiten, word2vec
 from nbhelpers.settings import WordSettings
@@ -38,7 +38,7 @@ def fit(job: FitJob) -> Fit:
                 f"Task {part[0].name!r} has no label in the val split, so no epoch could be chosen. "
                 "Label some val documents, or leave the task out with `tasks`."
             )
-    join(settings)  # a GPU that cannot be used stops the job before it prepares anything
+    init_device(settings)  # a GPU that cannot be used stops the job before it prepares anything
     reader, documents, start, seconds = prepare(job)
     titles = title_ids(job, reader) if settings.label_titles else None
     networks: list[Network] = []
@@ -61,18 +61,23 @@ def fit(job: FitJob) -> Fit:
         history += [{"part": name, **epoch} for epoch in epochs]
     trained = NeuralModel(settings, reader, networks)
     logits: dict[str, Sequence[np.ndarray]] = {
-        split: shared_out(
+        split: predict_distributed(
             lambda some: list(trained.logits_of_ids(some).values()),
             [documents[r] for r in data.rows(split)],
         )
         for split in SCORED
     }
-    read = [len(np.unique(np.concatenate(reader.windows(n)))) / n if n else 1.0 for n in map(len, documents)]
+    read = [_share_read(reader, len(document)) for document in documents]
     resolved = {"window": cast(PieceReader, reader).size} if hasattr(settings, "window") else {}
     seconds += sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
     )
+
+
+def _share_read(reader: Reader, length: int) -> float:
+    positions = np.unique(np.concatenate(reader.windows(length)))
+    return len(positions) / length if length else 1.0
 
 
 def examples_of(job: FitJob, documents: list[np.ndarray], tasks: list[Task], split: str) -> Examples:

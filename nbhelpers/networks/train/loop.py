@@ -19,13 +19,13 @@ from nbhelpers.networks.readers import Reader, to_device
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.checkpoint import load_checkpoint, save_checkpoint
 from nbhelpers.networks.train.machine import (
+    all_gather,
     autocast,
-    copy_first_weights,
-    gathered,
+    broadcast_weights,
     half_precision,
-    join,
-    place,
-    shared_out,
+    init_device,
+    predict_distributed,
+    rank_and_size,
     sum_gradients,
 )
 from nbhelpers.progress import bar, headless, log
@@ -48,10 +48,10 @@ def train_network(
     title: str,
 ) -> list[dict[str, float]]:
     """Leave the best epoch's weights in `network`, and return each epoch's loss, val score and seconds."""
-    device = join(settings)
-    rank = place()[0]
+    device = init_device(settings)
+    rank = rank_and_size()[0]
     adam = make_optimizer(network.to(device), settings)
-    copy_first_weights(network)
+    broadcast_weights(network)
     progress = load_checkpoint(checkpoint, network, adam)
     steps = settings.epochs * len(train.batches(settings.batch_size, [seed]))
     schedule = make_schedule(settings.schedule, adam, steps, progress.step)
@@ -81,9 +81,9 @@ def train_network(
                 save_checkpoint(checkpoint, network, adam, progress)
                 saved = time.monotonic()
         with autocast(settings, device) if device.type == "cuda" else nullcontext():
-            logits = shared_out(predict, val.documents)
+            logits = predict_distributed(predict, val.documents)
         score = val_score(val.tasks, logits, val.truths)
-        mean_loss = sum(gathered(loss.item())) / len(batches)
+        mean_loss = sum(all_gather(loss.item())) / len(batches)
         seconds = time.monotonic() - started
         progress.history.append(
             {"epoch": epoch + 1, "loss": mean_loss, "val_score": score, "seconds": seconds}
@@ -112,7 +112,7 @@ def accumulate_gradient(
     budget: int,
 ) -> Tensor:
     """This process's share of a batch's mean loss, and of its gradient, in passes of `budget` tokens."""
-    (rank, processes), device = place(), next(network.parameters()).device
+    (rank, processes), device = rank_and_size(), next(network.parameters()).device
     network.zero_grad()
     total = torch.zeros((), device=device)
     for group in passes(reader, train.documents, rows[rank::processes], budget, on_gpu=device.type != "cpu"):

@@ -19,7 +19,7 @@ from nbhelpers.progress import log
 from nbhelpers.settings import NeuralSettings
 
 
-def join(settings: NeuralSettings) -> torch.device:
+def init_device(settings: NeuralSettings) -> torch.device:
     """This process's device. Under torchrun, each process takes a GPU of its own and meets the others."""
     device = choose_device(settings, training=True)
     if "TORCHELASTIC_RUN_ID" in os.environ and not distributed.is_initialized():
@@ -32,7 +32,7 @@ def join(settings: NeuralSettings) -> torch.device:
         # The first process may wait for hours for an encoder that another job is pretraining.
         backend = distributed.get_default_backend_for_device(device)
         distributed.init_process_group(backend, timeout=timedelta(days=1))
-    if place()[0] == 0:
+    if rank_and_size()[0] == 0:
         _log_once(f"Networks train on {'the CPU' if device.type == 'cpu' else device_name(device)}.")
     return device
 
@@ -63,14 +63,14 @@ def describe_machine(settings: NeuralSettings) -> str:
     return ", ".join([*parts, str(precision).removeprefix("torch.")])
 
 
-def place() -> tuple[int, int]:
+def rank_and_size() -> tuple[int, int]:
     """This process's number, and how many there are."""
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
 
 
-def gathered(value: Any) -> list[Any]:
+def all_gather(value: Any) -> list[Any]:
     """Every process's value, in their order."""
-    values = [value] * place()[1]
+    values = [value] * rank_and_size()[1]
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
@@ -82,7 +82,7 @@ def sum_gradients(network: torch.nn.Module) -> None:
     DistributedDataParallel would do this inside the backward pass, which a process that runs out of memory
     could then not repeat alone.
     """
-    if place()[1] == 1:
+    if rank_and_size()[1] == 1:
         return
     transfers = []
     for weights in network.parameters():
@@ -94,9 +94,9 @@ def sum_gradients(network: torch.nn.Module) -> None:
         transfer.wait()
 
 
-def copy_first_weights(network: torch.nn.Module) -> None:
+def broadcast_weights(network: torch.nn.Module) -> None:
     """Start every process from the first one's weights."""
-    if place()[1] > 1:
+    if rank_and_size()[1] > 1:
         for weights in network.parameters():
             distributed.broadcast(weights.data, 0)
 
@@ -115,12 +115,12 @@ def autocast(settings: NeuralSettings, device: torch.device) -> AbstractContextM
     return torch.autocast(device.type, half) if half else nullcontext()
 
 
-def shared_out(
+def predict_distributed(
     predict: Callable[[Sequence[np.ndarray]], list[np.ndarray]], documents: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Predict each document on exactly one process, and give every process all the results, in order."""
-    own, count = place()
-    shares = gathered(predict(documents[own::count]))
+    own, count = rank_and_size()
+    shares = all_gather(predict(documents[own::count]))
     results = [np.empty((len(documents), part.shape[1]), part.dtype) for part in shares[0]]
     for rank, share in enumerate(shares):
         for result, part in zip(results, share, strict=True):

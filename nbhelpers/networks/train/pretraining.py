@@ -26,12 +26,12 @@ from nbhelpers.networks.readers import PieceReader
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.checkpoint import load_checkpoint, save_checkpoint
 from nbhelpers.networks.train.machine import (
+    all_gather,
     autocast,
-    copy_first_weights,
-    gathered,
+    broadcast_weights,
     half_precision,
-    join,
-    place,
+    init_device,
+    rank_and_size,
 )
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings
@@ -52,10 +52,10 @@ def pretrained(
     recipe |= {"rate": settings.pretrain_learning_rate or settings.learning_rate, "window": reader.size}
     name = f"pretrained-{digest([hub.fingerprint(settings.encoder), key, recipe])[:10]}"
     folder, checkpoint = study / "encoders" / name, study / "work" / f"{name}.safetensors"
-    join(settings)
-    main = place()[0] == 0
+    init_device(settings)
+    main = rank_and_size()[0] == 0
     with FileLock(checkpoint.with_suffix(".lock")) if main else nullcontext():
-        if (seconds := gathered(_seconds_if_made(folder) if main else None)[0]) is not None:
+        if (seconds := all_gather(_seconds_if_made(folder) if main else None)[0]) is not None:
             return str(folder), seconds
         opening, closing = reader.wrappers
         windows = [
@@ -76,7 +76,7 @@ def pretrained(
             checkpoint.unlink(missing_ok=True)
             took = f"{outcome['seconds']:,.0f} s"
             log(f"Pretrained on {len(train):,} training documents in {took}: encoders/{name}")
-    return str(folder), gathered(outcome["seconds"])[0]  # the others wait here until the folder is whole
+    return str(folder), all_gather(outcome["seconds"])[0]  # the others wait here until the folder is whole
 
 
 def _seconds_if_made(folder: Path) -> float | None:
@@ -90,7 +90,7 @@ def _train(
     model: Any, windows: list[np.ndarray], settings: BertSettings, rate: float, checkpoint: Path
 ) -> dict[str, Any]:
     """-> each step's loss, and the seconds."""
-    tokenizer, device = load_tokenizer(settings.encoder), join(settings)
+    tokenizer, device = load_tokenizer(settings.encoder), init_device(settings)
     if tokenizer.mask_token is None or not windows:
         raise InputError("Pretraining needs text, and an encoder with a [MASK]. Set pretrain_epochs=0.")
     hide = DataCollatorForLanguageModeling(tokenizer)  # BERT's rule: 15% of the pieces, 80/10/10
@@ -102,17 +102,17 @@ def _train(
     if settings.activation_checkpointing:
         model.activation_checkpointing_enable()
     adam = torch.optim.Adam(model.to(device).train().parameters(), rate, betas=(0.9, 0.98), fused=True)
-    copy_first_weights(model)
+    broadcast_weights(model)
     progress = load_checkpoint(checkpoint, model, adam)
     schedule = loop.make_schedule("linear", adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    budget, main = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES), place()[0] == 0
+    budget, main = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES), rank_and_size()[0] == 0
     saved = time.monotonic()
     started = saved - progress.seconds
     for step in bar(range(progress.step, steps), "Pretraining"):
         torch.manual_seed(step)
         batch = hide([{"input_ids": windows[row].tolist()} for row in order[step * size :][:size]])
-        loss = sum(gathered(budget.run(partial(_accumulate_gradient, model, batch, settings, scaler))))
+        loss = sum(all_gather(budget.run(partial(_accumulate_gradient, model, batch, settings, scaler))))
         if not math.isfinite(loss):
             raise InputError("Pretraining diverged. Lower the pretrain_learning_rate.")
         loop.take_step(model, schedule, scaler, 1.0)
@@ -130,7 +130,7 @@ def _accumulate_gradient(
     model: Any, batch: Any, settings: BertSettings, scaler: GradScaler, budget: int
 ) -> float:
     """This process's share of the mean loss on the hidden pieces, and of its gradient."""
-    (rank, processes), (windows, width) = place(), batch["input_ids"].shape
+    (rank, processes), (windows, width) = rank_and_size(), batch["input_ids"].shape
     mine, size = list(range(rank, windows, processes)), max(budget // width, 1)
     hidden, total = max(int((batch["labels"] >= 0).sum()), 1), 0.0
     model.zero_grad()

@@ -25,7 +25,8 @@ Titles = dict[str, dict[int, np.ndarray]]
 def title_ids(job: FitJob, reader: Reader) -> Titles:
     """For each task, the known tokens of each label's title, by the label's number."""
     settings = job.settings
-    with reading(path := job.data.folder / "corpus" / "titles.parquet"):
+    path = job.data.folder / "corpus" / "titles.parquet"
+    with reading(path):
         titles = pd.read_parquet(path).set_index(["task", "label"])["title"].to_dict()
     if settings.label_titles == "icd-o-3":
         from nbhelpers.files.titles import read_titles

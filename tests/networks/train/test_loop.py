@@ -7,7 +7,6 @@ import nbhelpers as nb
 from nbhelpers.networks.network import Network
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
-from nbhelpers.networks.train.machine import join
 
 SITE = ["lung", None, "colon", "skin", "lung", None]
 CODES = [["Q1", "Q3"], ["Q2"], None, [], ["Q1", "Q2", "Q5"], None]
@@ -75,7 +74,7 @@ def test_float16_as_on_an_older_gpu_learns_too(tiny_study, monkeypatch):
     options = {"epochs": 6, "dropout": 0, "max_gradient_norm": 1, "batch_size": 2, "learning_rate": 0.01}
     exact = tiny_study.train("cnn", precision="float32", **options).history["loss"]
     for module in ("loop", "machine"):
-        monkeypatch.setattr(f"nbhelpers.training.{module}.half_precision", lambda *_: torch.float16)
+        monkeypatch.setattr(f"nbhelpers.networks.train.{module}.half_precision", lambda *_: torch.float16)
     half = tiny_study.train("cnn", patience=6, **options).history["loss"]
     assert half.iloc[-1] < 0.7 * half.iloc[0] and half.iloc[0] != exact.iloc[0]
 
@@ -143,7 +142,7 @@ def test_more_processes_than_gpus_are_refused(build_network, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     with pytest.raises(nb.InputError, match="processes to 1"):
-        join(settings)
+        init_device(settings)
 
 
 def test_thousands_of_steps_log_a_few_lines(tiny_study, monkeypatch, capsys):

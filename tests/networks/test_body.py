@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nbhelpers.networks.dropout import Dropout, dropout
+from nbhelpers.networks.body import Dropout, dropout
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
