@@ -177,8 +177,7 @@ def vary(study: Study, run: Run, **changes: Any) -> None:
         return
     # A run's name lists the settings in which it differs from the preset.
     own = {name: value for name, value in run.settings.items() if f"{name}=" in run.name}
-    trial = study.train(
-        scratch=True, **{"model": run.model, "tasks": run.tasks, "seed": run.seed} | own | changes
-    )
+    request: dict[str, Any] = {"model": run.model, "tasks": run.tasks, "seed": run.seed}
+    trial = study.train(scratch=True, **request | own | changes)
     findings(study.compare([trial], "val", reference=run, metrics="headline"))
     say(f"It took {trial.seconds:,.0f} s to train, and {quote(run.name)} took {run.seconds:,.0f} s.")

@@ -35,10 +35,8 @@ def read_answers(truth: Any, predicted: Any) -> tuple[csr_array, csr_array, bool
             f"unequal length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
         )
     multilabel = any(map(_is_list, true))
-    true, predicted = (
-        _label_lists(true, "truth", multilabel),
-        _label_lists(predicted, "predicted", multilabel),
-    )
+    true = _label_lists(true, "truth", multilabel)
+    predicted = _label_lists(predicted, "predicted", multilabel)
     labels = sorted({label for row in true + predicted for label in row})
     return indicator(true, labels), indicator(predicted, labels), multilabel
 
@@ -110,7 +108,8 @@ def _matrix(values: Any, argument: str) -> csr_array:
 
 
 def _label_lists(rows: list, argument: str, multilabel: bool) -> list[list[str]]:
-    lists, kind = [], "a list" if multilabel else "one label"
+    lists = []
+    kind = "a list" if multilabel else "one label"
     for row, value in enumerate(rows):
         labels = value if _is_list(value) else [value]
         lists.append([_name(label, argument, row) for label in labels])

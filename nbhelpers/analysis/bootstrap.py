@@ -70,7 +70,8 @@ def intervals(
     """
     _check(resamples, seed)
     runs = _listed(predictions)
-    names, units = metric_names(metrics, runs[0].multilabel), _units(runs)
+    names = metric_names(metrics, runs[0].multilabel)
+    units = _units(runs)
     return _intervals(_pooled(runs, names, units, resamples, seed, side=0), units)
 
 
@@ -87,7 +88,8 @@ def differences(
     Columns: run, metric, difference, low, high (unadjusted), p_adjusted (Holm, within a metric).
     """
     _check(resamples, seed)
-    references, rivals = _listed(reference), {run: _listed(each) for run, each in candidates.items()}
+    references = _listed(reference)
+    rivals = {run: _listed(each) for run, each in candidates.items()}
     multilabel = references[0].multilabel
     names = metric_names(metrics, multilabel)
     for run, seeds in rivals.items():
@@ -140,7 +142,9 @@ def verdicts(comparison: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFram
     if not isinstance(margin, Real) or not 0 <= margin < 1:
         raise InputError(f"margin must be at least 0 and below 1 (0.02 is two points), not {margin!r}.")
     spread = comparison.get("seed_spread", 0.0)
-    real, low, high = comparison["p_adjusted"] < SIGNIFICANCE, comparison["low"], comparison["high"]
+    real = comparison["p_adjusted"] < SIGNIFICANCE
+    low = comparison["low"]
+    high = comparison["high"]
     close = (low - spread >= -margin - ROUNDING) & (high + spread <= margin + ROUNDING)
     cases = [real & (low - spread > 0), real & (high + spread < 0), close]
     return comparison.assign(verdict=np.select(cases, ["better", "worse", "as good as"], "cannot be told"))
@@ -148,7 +152,8 @@ def verdicts(comparison: pd.DataFrame, *, margin: float = MARGIN) -> pd.DataFram
 
 def draw(units: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
     """Chunks of weights, (documents, resamples). `units` numbers each document's patient, from 0."""
-    rng, count = np.random.default_rng(seed), units.max() + 1
+    rng = np.random.default_rng(seed)
+    count = units.max() + 1
     for start in range(0, resamples, CHUNK):
         size = min(CHUNK, resamples - start)
         times = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(size)]

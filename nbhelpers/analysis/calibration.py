@@ -68,7 +68,8 @@ def _cutoffs(confidence: Any, correct: Any, targets: Sequence[float], groups: An
     if groups is not None and (len(groups) != len(correct) or pd.isna(np.asarray(groups)).any()):
         raise InputError("Give one group, such as the patient, for each answer.")
     order = np.argsort(-confidence, kind="stable")
-    ranked, wrong = confidence[order], (~correct[order]).cumsum()
+    ranked = confidence[order]
+    wrong = (~correct[order]).cumsum()
     worth = effective_sizes(order if groups is None else np.asarray(groups)[order])
     cutoffs: list[float | None] = []
     for target in targets:

@@ -31,7 +31,8 @@ def standard_error(values: np.ndarray) -> float:
 
 def score_interval(values: np.ndarray, patients: int) -> Interval:
     """The exact interval of as many independent answers as would vary this much (Korn and Graubard)."""
-    value, error = float(np.clip(values[0], 0, 1)), standard_error(values)
+    value = float(np.clip(values[0], 0, 1))
+    error = standard_error(values)
     if np.isnan(value) or np.isnan(error):
         return value, np.nan, np.nan
     variance_of_one = value * (1 - value)

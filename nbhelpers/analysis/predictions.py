@@ -77,7 +77,8 @@ def tune_threshold(predictions: Predictions) -> float:
     hits = positives.size - np.searchsorted(positives, positives)
     below = np.searchsorted(scores, positives)
     best = np.argmax(hits / (scores.size - below + actual.nnz))
-    lowest_in, highest_out = positives[best], scores[below[best] - 1] if below[best] else 0
+    lowest_in = positives[best]
+    highest_out = scores[below[best] - 1] if below[best] else 0
     # The middle of the gap scores the same here and leaves room on both sides for new documents.
     middle = (lowest_in + highest_out) / 2
     return float(middle if middle > highest_out else lowest_in)
@@ -88,7 +89,8 @@ def headline(predictions: Predictions) -> float:
     if not len(predictions.truth):
         return float("nan")
     # With one true and one predicted label a document, micro-F1 is accuracy.
-    actual, predicted = predictions.actual, predictions.predicted()
+    actual = predictions.actual
+    predicted = predictions.predicted()
     return float(2 * actual.multiply(predicted).sum() / max(actual.nnz + predicted.nnz, 1))
 
 

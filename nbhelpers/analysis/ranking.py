@@ -51,7 +51,8 @@ class Area:
 
 def label_areas(predictions: Predictions) -> list[Area]:
     """An area for each label that has a case."""
-    scores, actual = _all_scores(predictions), predictions.actual.tocsc()
+    scores = _all_scores(predictions)
+    actual = predictions.actual.tocsc()
     cases = [actual.indices[start:end] for start, end in pairwise(actual.indptr)]
     return [
         Area(scores[:, [label]], rows, np.zeros_like(rows)) for label, rows in enumerate(cases) if rows.size

@@ -88,9 +88,11 @@ def copy_out(folder: Path) -> list[Path]:
     source = originals[0].parents[1]
     kept = []
     for original in [*sorted(source.glob("docs/**/*.*")), *originals]:
-        content, copy = original.read_bytes(), folder / original.relative_to(source)
+        content = original.read_bytes()
+        copy = folder / original.relative_to(source)
         if original in originals:
-            content, copy = relink(content.decode(), folder, folder).encode(), folder / original.name
+            content = relink(content.decode(), folder, folder).encode()
+            copy = folder / original.name
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)

@@ -71,8 +71,10 @@ def _without_rtf(match: re.Match[str]) -> str:
 
 
 def _repair(match: re.Match[str]) -> str:
-    text, (start, end) = match.string, match.span()
-    before, after = text[start - 1 : start] if start else "", text[end : end + 1]
+    text = match.string
+    start, end = match.span()
+    before = text[start - 1 : start] if start else ""
+    after = text[end : end + 1]
     return _repair_between(before if before.isascii() else "", match[0], after if after.isascii() else "")
 
 

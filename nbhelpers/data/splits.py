@@ -24,7 +24,8 @@ def assign_splits(
     _check_settings(seed, train_share, val_share)
     # Rounded so that the cut is the decimal that the user means, whatever binary addition makes of it.
     cuts = (train_share, round(train_share + val_share, 12))
-    patients, hashes = corpus.documents["patient"].to_numpy(), text_hashes(corpus.documents["text"])
+    patients = corpus.documents["patient"].to_numpy()
+    hashes = text_hashes(corpus.documents["text"])
     groups = linked_patients(patients, hashes) if by == "text" else patients
     # A stock text can link so many patients that they would swamp val or test.
     linked = pd.Series(patients).groupby(groups).transform("nunique").to_numpy()

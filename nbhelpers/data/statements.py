@@ -48,7 +48,8 @@ _ANY_SIDE = re.compile("|".join(each.pattern for each in (*_SIDES, _BOTH)))
 
 def cancer_statements(cleaned: str) -> list[int]:
     """Where the text names a cancer as a finding: not denied, asked about or recalled."""
-    text, found = cleaned.lower(), []
+    text = cleaned.lower()
+    found = []
     for word in _CANCER.finditer(text):
         if not _BEFORE.search(_clause_before(text, word.start())) and not _AFTER.match(text, word.end()):
             found.append(word.start())
@@ -57,12 +58,16 @@ def cancer_statements(cleaned: str) -> list[int]:
 
 def tumour_passages(cleaned: str) -> list[str]:
     """Where it may state several tumours, the stretches of text round each. A metastasis is no new one."""
-    text, passages, statements, end = cleaned.lower(), [], 0, 0
+    text = cleaned.lower()
+    passages = []
+    statements = 0
+    end = 0
     for place in cancer_statements(cleaned):
         if place < end:
             continue
         stop = _CLAUSE_END.search(text, place, place + _PASSAGE_END)
-        start, end = end, stop.end() if stop else place + _PASSAGE_END
+        start = end
+        end = stop.end() if stop else place + _PASSAGE_END
         statements += 1
         clause = _clause_before(text, place) + text[place:end]
         if "metasta" in clause:

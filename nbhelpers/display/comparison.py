@@ -62,12 +62,14 @@ class Comparison:
 
     def side(self, run: Run, explanation: Explanation, truth: object = None, **look: Any) -> str:
         """The model's answer, set against the truth if there is one, then its top labels and its heat map."""
-        task, found = run.task(explanation.task), explanation.probabilities
+        task = run.task(explanation.task)
+        found = explanation.probabilities
 
         def names(labels: set[str]) -> str:
             return escape(", ".join(self.titled(task.name, label) for label in sorted(labels)) or "none")
 
-        predicted, true = _as_set(task.decide(found.to_numpy()[None])[0]) or set(), _as_set(truth)
+        predicted = _as_set(task.decide(found.to_numpy()[None])[0]) or set()
+        true = _as_set(truth)
         lines = [f"<b>{escape(run.name)}</b> answers <b>{names(predicted)}</b>"]
         if task.multilabel:
             lines.append(f"(each label with a probability of {task.threshold:.2f} or more)")

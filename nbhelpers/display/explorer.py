@@ -82,7 +82,8 @@ def _row(controls: Sequence[Any], **layout: str) -> widgets.HBox:
 def _offer(menu: widgets.Dropdown, options: Sequence[tuple[str, Any]], *, default: int = 0) -> None:
     """Change a menu's options, and keep its choice if that is still among them."""
     if menu.options != tuple(options):
-        values, chosen = [value for _, value in options], menu.value
+        values = [value for _, value in options]
+        chosen = menu.value
         menu.options = options
         menu.index = values.index(chosen) if chosen in values else min(default, len(values) - 1)
 
@@ -103,7 +104,8 @@ class Explorer:
     def __init__(
         self, study: Study, runs: Sequence[Run], tasks: Sequence[str], may_paste: bool = True
     ) -> None:
-        self.comparison, self.runs = Comparison(study), runs
+        self.comparison = Comparison(study)
+        self.runs = runs
         self.task = _menu("Task", tasks)
         self.label = _menu("Explain label", width="20em")
         self.threshold = widgets.FloatSlider(
@@ -227,7 +229,9 @@ class Explorer:
         else:
             document = self._found.iloc[self.number.value - 1]
             message = f"{self.number.value:,} of {len(self._found):,} test documents"
-            text, truth, heading = document["text"], document[task], self.comparison.heading(task, document)
+            text = document["text"]
+            truth = document[task]
+            heading = self.comparison.heading(task, document)
         look, sides = {"pieces": self.pieces.value, "threshold": self.threshold.value}, []
         for side in self.sides:
             run, method, layer = side.run.value, side.method.value, side.layer.value or None

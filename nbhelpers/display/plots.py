@@ -154,7 +154,8 @@ def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
             _say(figure.add_subplot(), "None of these runs is trained in epochs.")
             return figure
         grid = figure.subplots(len(parts), 2, squeeze=False)
-        keys, drawn = [], Counter[str]()
+        keys = []
+        drawn = Counter[str]()
         for run in runs:
             shade = colour(run.model)
             look: dict[str, Any] = {"color": shade, "marker": marker(run.model), "markersize": 3.5}
@@ -179,7 +180,8 @@ def strategies(*models: str) -> Figure:
     """A drawing of how each of these models, or of all, cuts a document and joins the parts."""
     refuse_unknown("drawing", models, ROUTES)
     models = models or tuple(ROUTES)
-    across, down = min(len(models), 3), ceil(len(models) / 3)
+    across = min(len(models), 3)
+    down = ceil(len(models) / 3)
     with _figure(3.2 * across, 0.3 + 2.7 * down, "From a document to logits", None) as figure:
         for place, model in enumerate(models, start=1):
             draw_route(figure.add_subplot(down, across, place), model, colour(model))

@@ -78,7 +78,8 @@ class Report:
         image = BytesIO()
         figure.savefig(image, format="png")
         plt.close(figure)
-        data, title = b64encode(image.getvalue()).decode(), figure.get_suptitle()
+        data = b64encode(image.getvalue()).decode()
+        title = figure.get_suptitle()
         html = f'<div><img alt="{escape(title)}" src="data:image/png;base64,{data}"></div>'
         self._add(html, {"image/png": data, "text/plain": title})
 

@@ -62,7 +62,8 @@ def link(path: str | os.PathLike[str], words: str = "Saved as") -> None:
     Example:
         >>> chapter.link(study.path / "scores.csv", "The scores are in")
     """
-    whole, name = Path(path).expanduser().resolve(), f"<code>{escape(short_path(path))}</code>"
+    whole = Path(path).expanduser().resolve()
+    name = f"<code>{escape(short_path(path))}</code>"
     notebook = folders.get("notebook", Path()).resolve()
     if whole.is_relative_to(Path.cwd()) and notebook.is_relative_to(Path.cwd()):
         address = quote_url(Path(os.path.relpath(whole, notebook)).as_posix())

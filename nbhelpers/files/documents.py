@@ -104,7 +104,9 @@ def stream(
     notes: Counter[str],
 ) -> Iterator[Document]:
     """`needed` names the tasks whose columns must be there. A report without a partner lacks the table's."""
-    name, arrived, own = source_name(source), is_incoming(source), layout
+    name = source_name(source)
+    arrived = is_incoming(source)
+    own = layout
     if table is not None:
         keyed = replace(layout, id=layout.id or ("id" if arrived else layout.case))
         if not keyed.id:
@@ -174,7 +176,8 @@ def _entries(
     table: Source, layout: Layout, needed: Collection[str], sheet: str | None, notes: Counter[str]
 ) -> tuple[dict[str | int, Document], Layout]:
     """The table's rows by id, and what it holds of the layout. Rows of one id add up, as a case's do."""
-    name, layout = source_name(table), replace(layout, text=None)
+    name = source_name(table)
+    layout = replace(layout, text=None)
     entries: dict[str | int, Document] = {}
     columns, optional = [str(layout.id), *needed], [*layout.columns, *layout.tasks]
     read = list(read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes))
@@ -198,7 +201,8 @@ def _with_entries(
     name: str,
     notes: Counter[str],
 ) -> Iterator[Document]:
-    unused, alone = {entry.row for entry in entries.values()}, []
+    unused = {entry.row for entry in entries.values()}
+    alone = []
     for document in documents:
         # For a folder, the table may give a file's name with its extension.
         entry = entries.get(document.id) or entries.get(document.place.rpartition("/")[2])

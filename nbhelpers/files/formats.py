@@ -146,7 +146,9 @@ def _word_text(element: Any) -> str:
 def _pdf(data: bytes) -> str:
     from pypdf import PdfReader
 
-    reader, texts, unpacked = PdfReader(BytesIO(data)), [], 0
+    reader = PdfReader(BytesIO(data))
+    texts = []
+    unpacked = 0
     if len(reader.pages) > MAX_PAGES:
         raise Unreadable(f"a file over the limit of {MAX_PAGES:,} pages")
     if "/Collection" in reader.root_object or reader.xfa:

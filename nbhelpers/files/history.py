@@ -46,7 +46,8 @@ def replay(messages: Iterable[list[Result]]) -> tuple[str, str]:
     problem = ""
     for version in _versions(messages):
         if withdrawals := [result for result in version if result.status == Status.WITHDRAWN]:
-            standing, problem = _after_withdrawals(standing, withdrawals), WITHDRAWN
+            standing = _after_withdrawals(standing, withdrawals)
+            problem = WITHDRAWN
         new = [result for result in version if result.text and result not in withdrawals]
         if version[0].addendum:
             new = _without_copy(new, [result for result in standing if not result.addendum])

@@ -48,7 +48,8 @@ def read_incoming(
     source: Any, table: object, encoding: str | None, notes: Counter[str]
 ) -> Iterator[IncomingReport]:
     """Documents in the order of their names, then HL7 reports in the order of their first messages."""
-    path, encoding = Path(source).expanduser(), encoding and codec_name(encoding)
+    path = Path(source).expanduser()
+    encoding = encoding and codec_name(encoding)
     if not path.is_dir():
         if _is_hl7(path):
             yield from _reports(_orders(path, "", encoding, notes), notes)

@@ -62,7 +62,9 @@ class Segment:
     """One line of a message, whose fields are numbered as in the standard."""
 
     def __init__(self, line: str, marks: str, charset: str | None) -> None:
-        self.kind, self.fields, self.charset = line[:3], line.split(marks[0]), charset
+        self.kind = line[:3]
+        self.fields = line.split(marks[0])
+        self.charset = charset
         self.marks = dict(zip("FSRET", marks, strict=False))  # by the letters that escape them
         if self.kind == "MSH":
             self.fields.insert(1, marks[0])
@@ -102,7 +104,9 @@ def split_messages(lines: Iterable[str], name: str, notes: Counter[str]) -> Iter
         if kind == "MSH":
             if segments:
                 yield segments
-            segments, size, in_batch = [segment], 0, in_batch + 1
+            segments = [segment]
+            size = 0
+            in_batch = in_batch + 1
         elif kind == "BHS":
             batch_is_open, in_batch = True, 0
         elif kind == "BTS":
@@ -141,7 +145,8 @@ def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order
     # No other segment is read, so the names and addresses in them can reach no text.
     for segment in segments:
         if segment.kind == "PID":
-            patient, group = _identifiers(segment), []
+            patient = _identifiers(segment)
+            group = []
         elif segment.kind == "NTE":
             notes["HL7 comments (NTE) left out"] += 1
         elif segment.kind in ("ORC", "OBR") or (segment.kind == "TXA" and kind == "MDM"):
@@ -159,7 +164,8 @@ def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order
 
 
 def _order(header: Segment, patient: dict[str, str], group: list[Segment], place: str) -> Order:
-    by_kind, absent = {each.kind: each for each in group}, Segment("", "|^~\\&", None)
+    by_kind = {each.kind: each for each in group}
+    absent = Segment("", "|^~\\&", None)
     orc, obr, txa = (by_kind.get(kind, absent) for kind in ("ORC", "OBR", "TXA"))
     event = header.value(9, 2)
     numbers = [(obr, 3), (obr, 2), (orc, 3), (txa, 15), (txa, 14), (txa, 13), (txa, 12)]
@@ -186,12 +192,14 @@ def _order(header: Segment, patient: dict[str, str], group: list[Segment], place
 def _add_results(order: Order, observations: list[Segment], blank: Result) -> None:
     """`blank` holds what the order's results share."""
     for obx in observations:
-        code, text = obx.value(11).upper(), ""
+        code = obx.value(11).upper()
+        text = ""
         if not code and obx is observations[-1] and observations[0].value(11):
             order.problem = DAMAGED  # cut off
         if obx.value(2) in _TEXT + _CODED and len(code) != 1 and len("".join(obx.fields[6:12])) > 1:
             order.problem = "a result with an unescaped field separator"
-            obx.fields[5], code = obx.marks["F"].join(obx.fields[5:-6] or obx.fields[5:]), ""
+            obx.fields[5] = obx.marks["F"].join(obx.fields[5:-6] or obx.fields[5:])
+            code = ""
         try:
             text = _result_text(obx)
         except Unreadable as error:
@@ -213,7 +221,8 @@ def _add_results(order: Order, observations: list[Segment], blank: Result) -> No
 
 def _result_text(obx: Segment) -> str:
     """A text, the coded or measured answer of a synoptic report, or the text of an attached document."""
-    kind, value = obx.value(2), obx.whole(5)
+    kind = obx.value(2)
+    value = obx.whole(5)
     if not value or kind in _NAMES_AND_DATES:
         return ""
     if kind in _TEXT:  # senders leave ^ and & unescaped in prose, so only repetitions are taken apart

@@ -25,7 +25,8 @@ MAX_LINE_CHARACTERS = 50_000_000  # also of an HL7 message, with any PDF that it
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "mac-roman")
 _DELIMITERS = ",;\t|"
 _LONGEST_FIELD = 1 << 24  # an unclosed quote stops here, not at the end of a huge file
-_BLOCK_BYTES, _SEARCHED_BLOCKS = 1 << 16, 4096
+_BLOCK_BYTES = 1 << 16
+_SEARCHED_BLOCKS = 4096
 # The apostrophe that keeps a spreadsheet from taking a CSV's cell for a formula.
 _GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
 
@@ -94,7 +95,8 @@ def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Cou
     if start is None:
         raise wanted.not_found(candidates)
 
-    mark, width = delimiters[start], len(candidates[start])
+    mark = delimiters[start]
+    width = len(candidates[start])
     taken: list[str] = []  # the lines of the row being read
 
     def lines() -> Iterator[str]:
@@ -103,7 +105,8 @@ def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Cou
             yield line
 
     def rows() -> Iterator[list[str]]:
-        number, is_quoted = start + 1, '"' in head[start]
+        number = start + 1
+        is_quoted = '"' in head[start]
         try:
             for row in csv.reader(lines(), delimiter=mark, skipinitialspace=True, strict=True):
                 if len(taken) > 1 and not is_quoted and _are_rows(taken, mark, width):
@@ -159,7 +162,8 @@ def json_rows(lines: Iterator[str], wanted: Wanted) -> Stored:
                 is_empty = len(pairs) != 1 and all(is_blank(value) for _, value in pairs)
                 yield number, None if is_empty else {column: pairs[at][1] for column, at in found.items()}
 
-    rows, head = records(), []
+    rows = records()
+    head = []
     for record in rows:
         head.append(record)
         if len(head) >= SEARCHED_ROWS and not wanted.missing(blanks):

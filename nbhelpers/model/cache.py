@@ -40,7 +40,9 @@ class Cache:
         """Rows of different lengths, stored end to end."""
 
         def joined() -> dict[str, np.ndarray]:
-            values, ends, kind = bytearray(), [0], np.dtype(np.uint8)
+            values = bytearray()
+            ends = [0]
+            kind = np.dtype(np.uint8)
             for row in make():  # one at a time, so that a large corpus is held only once
                 values += row.tobytes()
                 ends.append(ends[-1] + len(row))

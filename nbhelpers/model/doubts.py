@@ -111,7 +111,9 @@ def _rivalled(
         return {}
     rivalled = {}
     for task, found in confidences(["", *(text for each in passages for text in each)]).items():
-        unread, label, confidence = found[0], found[1:].argmax(axis=1), found[1:].max(axis=1)
+        unread = found[0]
+        label = found[1:].argmax(axis=1)
+        confidence = found[1:].max(axis=1)
         # A passage that is silent on the task gets the commonest label, as an empty text does.
         informed = 1 - confidence <= (1 - unread[label]) / 2
         sure = confidence >= (MAIN_RIVAL if task == main_task else RIVAL)

@@ -52,10 +52,8 @@ class Explanation:
             )
         text, table = self._text, self.table
         if pieces:
-            text, sizes = (
-                " ".join(self.pieces["piece"]),
-                np.array([len(p) for p in self.pieces["piece"]], int),
-            )
+            text = " ".join(self.pieces["piece"])
+            sizes = np.array([len(p) for p in self.pieces["piece"]], int)
             ends = np.cumsum(sizes + 1) - 1
             table = self.pieces.assign(start=ends - sizes, end=ends)
         how = self.method if self.layer is None else f"{self.method}, layer {self.layer}"
@@ -63,7 +61,8 @@ class Explanation:
             f"{self.model} ({how}): {self.task} = {self.label}, p = {self.probabilities[self.label]:.2f}"
         )
         if self._even:
-            caption, table = f"{caption}. No word counts for this label.", table.assign(weight=0.0)
+            caption = f"{caption}. No word counts for this label."
+            table = table.assign(weight=0.0)
         return heatmap.to_html(text, table, caption=caption, threshold=threshold)
 
     def _repr_html_(self) -> str:

@@ -105,10 +105,12 @@ class Calibrated:
 
 
 def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibrated:
-    data, tasks = job.data, {task.name: task for task in fit.tasks}
+    data = job.data
+    tasks = {task.name: task for task in fit.tasks}
     val = fit.probabilities.get("val", [])
     held = fit.out_of_fold or HeldOut(data.rows("val"), val)
-    calibrations, scores = {}, dict.fromkeys(tasks, np.nan)
+    calibrations = {}
+    scores = dict.fromkeys(tasks, np.nan)
     for number, (name, found) in enumerate(zip(tasks, held.known, strict=False)):
         truth = labels_of(data.counted(name).mask(data.checked).iloc[held.rows])
         patients = data.documents["patient"].iloc[held.rows]
@@ -121,7 +123,8 @@ def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibra
     if fit.classifier is None:
         return Calibrated(fit, tasks, calibrations, scores, None)
 
-    cleaned, view = data.cleaned(job.settings), job.view
+    cleaned = data.cleaned(job.settings)
+    view = job.view
     learnt = held.rows if fit.out_of_fold else data.rows("train")
     hospitals = data.facilities[learnt] if held.new and data.facilities is not None else []
     model = Model(
@@ -141,7 +144,8 @@ def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibra
 
 
 def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray) -> Doubts:
-    data, cleaned = job.data, job.data.cleaned(job.settings)
+    data = job.data
+    cleaned = job.data.cleaned(job.settings)
     train, val = data.rows("train"), data.rows("val")
     train_texts = [cleaned[row] for row in train]
     train_words = WordCounts.of(train_texts, job.view)

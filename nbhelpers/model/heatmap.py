@@ -25,7 +25,8 @@ def to_html(text: str, table: pd.DataFrame, *, caption: str, threshold: float) -
         words = list(group)
         stretches = words if read else [(words[0][0], words[-1][1], 0, False)]
         for start, end, weight, _ in stretches:
-            word, shade = escape(text[start:end]), round(DEEPEST * weight / (top or 1))
+            word = escape(text[start:end])
+            shade = round(DEEPEST * weight / (top or 1))
             if not read:
                 word = f'<span style="{UNREAD}">{word}</span>'
             elif shade >= FAINTEST and weight >= threshold * top:

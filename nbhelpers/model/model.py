@@ -198,7 +198,8 @@ class Model:
             raise unknown("task", task, self.tasks)
         if target not in TARGETS:
             raise InputError(f"The target accuracy is {target}. Give a whole percentage from 0.50 to 0.99.")
-        calibration, known = self.calibrations[task], facility_key(facility) in self.facilities
+        calibration = self.calibrations[task]
+        known = facility_key(facility) in self.facilities
         cutoffs = calibration.cutoffs if known else calibration.new_cutoffs or calibration.cutoffs
         return cutoffs[TARGETS.index(target)]
 

@@ -42,7 +42,8 @@ class WordCounts:
             lengths.append(len(found))
             distinct.append(len(hashes))
             ends.append(len(columns))
-        ones, shape = np.ones(len(columns), np.float32), (len(cleaned), len(view.columns))
+        ones = np.ones(len(columns), np.float32)
+        shape = (len(cleaned), len(view.columns))
         present = sparse.csr_array((ones, np.array(columns, np.int32), np.array(ends, np.int32)), shape)
         return cls(np.array(lengths), np.array(distinct), present)
 
@@ -105,7 +106,8 @@ class NoveltyDetector:
 
 def _oddness(reports: WordCounts, affinity: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """(2, reports): the share of its words that are not common, and the others' mean affinity, negated."""
-    (rows, columns), common = reports.present.nonzero(), np.diff(reports.present.indptr)
+    rows, columns = reports.present.nonzero()
+    common = np.diff(reports.present.indptr)
     total = np.bincount(rows, affinity[0 if classes is None else classes[rows], columns], len(common))
     return np.array([1 - common / np.maximum(reports.distinct, 1), -total / np.maximum(common, 1)])
 

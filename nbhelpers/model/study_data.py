@@ -103,7 +103,8 @@ class StudyData:
 
     def shown(self, view: View) -> tuple[list[str], list[Any]]:
         """The texts as a model is shown them, and a cache key that stands for them."""
-        settings, cleaned = view.settings, self.cleaned(view.settings)
+        settings = view.settings
+        cleaned = self.cleaned(view.settings)
         if not (settings.drop_rare_words or settings.first_pieces):
             return cleaned, [text_key(settings)]
         tokenizer = view.pieces.fingerprint() if view.pieces and settings.first_pieces else ""

@@ -40,7 +40,8 @@ class Attribution(NamedTuple):
 
 def in_original(tokens: Sequence[Token], text: PreparedText) -> list[Token]:
     """Tokens that index the text that the model is shown -> the same, indexing the raw text."""
-    origins, moved = text.origins(), []
+    origins = text.origins()
+    moved = []
     for piece, start, end, weight, read in tokens:
         start = end - len(text.shown[start:end].lstrip())  # some tokenizers count the space before a word
         first = origins[start][0]

@@ -60,10 +60,11 @@ def token_weights(
 
 
 def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> list[Token]:
-    """The weights from `token_weights` on the text's tokens. A token in two windows has the weight of both."""
+    """What `token_weights` gives, on the text's tokens. One in two windows has the weight of both."""
     if not len(ids):
         return []
-    spans, windows = reader.spans(shown), reader.windows(len(ids))
+    spans = reader.spans(shown)
+    windows = reader.windows(len(ids))
     weights, read = np.zeros(len(ids)), np.zeros(len(ids), bool)
     wrapped = len(flat) > sum(map(len, windows))
     placed: list[tuple[float, Token]] = []
@@ -121,7 +122,8 @@ def _spread(weights: Tensor, n: int) -> Tensor:
 
 def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
     """Start from where the head looks, and follow that into the encoder, one window at a time."""
-    weights, method = shares.new_zeros(len(batch.ids)), question.method
+    weights = shares.new_zeros(len(batch.ids))
+    method = question.method
     firsts = torch.tensor([0, *batch.lengths[:-1]], device=weights.device).cumsum(0)
     weights[firsts if body.pooler else batch.piece_index[0] - 1] = shares
     # The parts are views, so what is written to them is written to `weights`.
@@ -144,7 +146,7 @@ def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, qu
 
 
 def _input_times_gradient(body: BertBody, window: WindowBatch, upstream: Tensor) -> Tensor:
-    """The norm of each piece's vector times the score's gradient there. `upstream` is that gradient on top."""
+    """The norm of each piece's vector times the score's gradient there. `upstream` is that on top."""
     vectors: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:

@@ -63,11 +63,13 @@ class CnnBody(Body):
 
     def __init__(self, settings: CnnSettings, start: Any, *, pooled: bool) -> None:
         super().__init__()
-        self.embedding, self.pooled = make_embedding(settings, start), pooled
+        self.embedding = make_embedding(settings, start)
+        self.pooled = pooled
         self.ngrams: Any = nn.ModuleList(
             NgramFilters(self.embedding.width, settings.filters, n) for n in WIDTHS
         )
-        self.width, self.dropout = len(WIDTHS) * settings.filters, Dropout(settings.dropout)
+        self.width = len(WIDTHS) * settings.filters
+        self.dropout = Dropout(settings.dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index = self.embedding(batch)

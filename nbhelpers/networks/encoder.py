@@ -82,7 +82,8 @@ def blank_encoder(config: dict[str, Any]) -> Any:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Printed, the library's reports and bars would put local paths into notebooks."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

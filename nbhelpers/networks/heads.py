@@ -120,7 +120,8 @@ class LabelAttention(Head):
         # All labels share W^c and differ only in where they look, so their queries must start far apart.
         self.queries = nn.Parameter(gain * torch.randn(labels, width))
         self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)), gain)
-        self.scale, self.folded = math.sqrt(d), labels * d < width * (d + labels)
+        self.scale = math.sqrt(d)
+        self.folded = labels * d < width * (d + labels)
 
     @classmethod
     def build(cls, width: int, labels: int, label_width: int, gain: float) -> Head:
@@ -215,6 +216,7 @@ def head_fingerprint(kind: Any) -> list[Any]:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)
         head = kind.build(48, 3, 48, 1.0).double()
-        states, mask = torch.randn(2, 600, 48).double(), torch.arange(600) < torch.tensor([[600], [7]])
+        states = torch.randn(2, 600, 48).double()
+        mask = torch.arange(600) < torch.tensor([[600], [7]])
         logits = [head.train(mode)(states, mask) for mode in (True, False)]
     return [sources, kind.pooled, [[f"{value:.3e}" for value in each.flatten().tolist()] for each in logits]]

@@ -19,7 +19,8 @@ class HisanLevel(nn.Module):
 
     def __init__(self, m: int, size: int, heads: int, *, dropout: float = 0, pooled: bool = True) -> None:
         super().__init__()
-        self.heads, self.h = heads, size // heads
+        self.heads = heads
+        self.h = size // heads
         self.query, self.key, self.value = dense(m, size), dense(m, size), dense(m, size)
         self.target = nn.Parameter(torch.rand(heads, self.h)) if pooled else None
         self.dropout = Dropout(dropout)
@@ -37,7 +38,8 @@ class HisanLevel(nn.Module):
     def self_attention(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
         A, V, _ = self._attend(table, index)
-        A, V = A.permute(2, 1, 0).contiguous(), V.transpose(0, 1)
+        A = A.permute(2, 1, 0).contiguous()
+        V = V.transpose(0, 1)
         return A.unflatten(0, (-1, self.heads)), V.unflatten(0, (-1, self.heads))
 
     def _attend(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -28,7 +28,8 @@ class Int8Encoder:
     """Stands in for `BertBody.encode`. A test holds the two close."""
 
     def __init__(self, bert: Any, *, first_only: bool) -> None:
-        graph, x = _Graph(), "x"
+        graph = _Graph()
+        x = "x"
         for layer in bert.encoder.layer:
             x = graph.layer(layer, x, only_first=first_only and layer is bert.encoder.layer[-1])
         options = onnxruntime.SessionOptions()
@@ -54,7 +55,8 @@ class _Graph:
         self.constants: list[Any] = []
 
     def layer(self, layer: Any, x: str, *, only_first: bool) -> str:
-        attention, rounded = layer.attention.self, self.rounded(x)
+        attention = layer.attention.self
+        rounded = self.rounded(x)
         asking = self.add("Gather", x, np.array([0]), axis=1) if only_first else x
         q = self.linear(attention.query, self.rounded(asking) if only_first else rounded)
         k, v = self.linear(attention.key, rounded), self.linear(attention.value, rounded)
@@ -67,7 +69,8 @@ class _Graph:
         return self.add_and_norm(layer.output, wide, x)
 
     def add_and_norm(self, block: Any, update: str, x: str) -> str:
-        update, norm = self.linear(block.dense, self.rounded(update)), block.LayerNorm
+        update = self.linear(block.dense, self.rounded(update))
+        norm = block.LayerNorm
         total = self.add("Add", self.add("Add", update, block.dense.bias), x)
         return self.add("LayerNormalization", total, norm.weight, norm.bias, epsilon=norm.eps)
 

@@ -103,7 +103,8 @@ class NeuralModel:
     def load(
         cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
     ) -> Self:
-        settings, layout = cast(NeuralSettings, view.settings), read_json(folder / "networks.json")
+        settings = cast(NeuralSettings, view.settings)
+        layout = read_json(folder / "networks.json")
         source: Any = view.pieces if settings.reads_pieces else read_json(folder / "vocabulary.json")
         networks = []
         # Blank weights are drawn at random; leave the caller's seed be.

@@ -67,7 +67,9 @@ def make_reader(model: str, settings: Any, source: Any) -> Reader:
     if STRATEGIES[model].family == "bert":
         window, overlap, limit = settings.window, settings.overlap, settings.max_windows
     else:
-        window, overlap, limit = None, 0, math.ceil(settings.max_words / min(510, source.limit))
+        window = None
+        overlap = 0
+        limit = math.ceil(settings.max_words / min(510, source.limit))
     return PieceReader(source, keep=STRATEGIES[model].keep, window=window, overlap=overlap, limit=limit)
 
 

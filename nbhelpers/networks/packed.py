@@ -24,7 +24,8 @@ def supports(encoder: Any) -> bool:
 def packed_forward(bert: Any, ids: Tensor, lengths: list[int], *, first_only: bool) -> Tensor:
     """Windows end to end, (pieces,) -> last-layer states (pieces, d), or (windows, d) for [CLS] alone."""
     shapes = [(len(list(same)), length) for length, same in groupby(lengths)]
-    x, firsts = embed(bert, ids, lengths), [0, *accumulate(lengths[:-1])]
+    x = embed(bert, ids, lengths)
+    firsts = [0, *accumulate(lengths[:-1])]
     for layer in bert.encoder.layer:
         only_first = first_only and layer is bert.encoder.layer[-1]
         asking = x[firsts] if only_first else x

@@ -141,7 +141,8 @@ def _verdict(outcomes: Counter[Outcome], unplaced: int, pooled: bool) -> list[An
     passed = Counter({each: count for each, count in outcomes.items() if each.passed})
     sample = Counter({each: count for each, count in passed.items() if each.sampled})
     checked = Counter({each: count for each, count in sample.items() if each.right is not None})
-    right, total = sum(count for each, count in checked.items() if each.right), checked.total()
+    right = sum(count for each, count in checked.items() if each.right)
+    total = checked.total()
 
     # Months may have had different targets. What was promised of their answers together is the mean.
     promised = checked or outcomes
@@ -238,7 +239,9 @@ def _same_reports(files: dict[str, CodedFile]) -> list[list[tuple[str, Row]]]:
 def _unplaced(files: dict[str, CodedFile]) -> Iterator[tuple[str, str, Problem | None]]:
     """The file and task of each entry without a row, and of each answer that was deleted from the sample."""
     # A row that is missing from one file may be in another: a workbook can be divided among coders.
-    keys, draws, homes = set(), defaultdict(set), {}
+    keys = set()
+    draws = defaultdict(set)
+    homes = {}
     for name, file in files.items():
         for row in file.rows:
             keys.add(row.key)
@@ -251,7 +254,8 @@ def _unplaced(files: dict[str, CodedFile]) -> Iterator[tuple[str, str, Problem |
             elif entry.key not in keys:
                 yield name, entry.task, Problem(None, f"{entry.task}_coder", in_words([entry]), DELETED)
     for batch, drawn in draws.items():
-        name, missing = homes[batch], set(range(1, max(drawn))) - drawn
+        name = homes[batch]
+        missing = set(range(1, max(drawn))) - drawn
         for task in files[name].codes:
             yield from [(name, task, Problem(None, f"{task}_coder", "", GAP))] * len(missing)
 

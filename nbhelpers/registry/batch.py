@@ -173,7 +173,8 @@ def code_file(
         **reading,
     )
     lengths, unknown_shares = array("d"), array("d")
-    columns, look = book.columns(), book.look()
+    columns = book.columns()
+    look = book.look()
     with table_writer(path, columns, look, overwrite) as append:
         for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
             cleaned, found = model.read([document.text for document in chunk])
@@ -188,7 +189,8 @@ def code_file(
         warnings = drift(model.profile, usual)
         look.sheets["about"] += book.about([*model.notices, *warnings])
 
-    check, fields = review.check(), review.fields()
+    check = review.check()
+    fields = review.fields()
     summary = [sentence(str(task), row) for task, row in check.iterrows() if fields["labelled"].any()]
     notes[TRAINED] = review.trained[WHOLE].total()
     coded = Coded(
@@ -218,7 +220,8 @@ def code_file(
 
 
 def _destination(source: Source, output: str | os.PathLike[str]) -> Path:
-    name, path = source_name(source), Path(output).expanduser()
+    name = source_name(source)
+    path = Path(output).expanduser()
     original = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
     if original and original.exists() and path.is_file() and path.samefile(original):
         raise InputError(f"The output is the input file, {name}. Give the output another name.")

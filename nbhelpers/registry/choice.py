@@ -61,11 +61,16 @@ class Evaluation:
     """
 
     def __init__(self, study: Study, run: Run, targets: Mapping[str, float], split: str) -> None:
-        self.study, self.run, self.targets, self.model = study, run, dict(targets), load_model(run.path)
-        documents, self.tasks = study.documents, list(targets)
+        self.study = study
+        self.run = run
+        self.targets = dict(targets)
+        self.model = load_model(run.path)
+        documents = study.documents
+        self.tasks = list(targets)
         hospital = pd.Series("" if study.facilities is None else study.facilities, documents.index)
         in_split = documents["split"] == split
-        self.patients, self.hospitals = documents["patient"][in_split].to_numpy(), hospital[in_split].tolist()
+        self.patients = documents["patient"][in_split].to_numpy()
+        self.hospitals = hospital[in_split].tolist()
         in_training = hospital[(documents["split"] == "train") & (hospital != "")]
         self.known_hospital = in_training.mode().get(0)
 
@@ -174,7 +179,8 @@ class Evaluation:
         """What passes in each hospital, over all tasks."""
         names = pd.Series(self.hospitals).replace("", "(not named)")
         names = names.where(names.map(names.value_counts()) >= SMALL_HOSPITAL, "(the small ones)")
-        reasons, rows = self.reasons()[self.tasks], {}
+        reasons = self.reasons()[self.tasks]
+        rows = {}
         for name, right in self.right.groupby(names):
             answers: Any = right.stack()
             rows[name] = {"reports": len(right), "right among all": percent(answers.mean(), ".1%")}
@@ -186,7 +192,8 @@ class Evaluation:
         """The product of confidences from which whole reports show the (lowest) target. Ask it of val."""
         right = self.right.prod(axis=1, skipna=False)
         scored = (right.notna() & (self.reasons(target)[WHOLE] == "")).to_numpy()
-        confidence, lowest = self.confidence.prod(axis=1)[scored], target or min(self.targets.values())
+        confidence = self.confidence.prod(axis=1)[scored]
+        lowest = target or min(self.targets.values())
         found = cutoff(confidence, right[scored], target=lowest, groups=self.patients[scored])
         return found and math.floor(found * 1e6) / 1e6  # as printed, so that it can be typed into 15_predict
 
@@ -195,7 +202,9 @@ class Evaluation:
         own = set(self.targets.values())
         levels: dict[str, float | None] = {percent(target): target for target in USUAL_TARGETS}
         levels[percent(min(own)) if len(own) == 1 else "as asked"] = None
-        right, usual, stricter = self.right.prod(axis=1, skipna=False), {}, {}
+        right = self.right.prod(axis=1, skipna=False)
+        usual = {}
+        stricter = {}
         for name, target in sorted(levels.items()):
             usual["every task passes", name] = self._outcome(right, self.reasons(target)[WHOLE])
             least = val.report_cutoff(target)
@@ -218,7 +227,8 @@ class Evaluation:
         ]
 
     def _outcome(self, right: pd.Series, reasons: Any) -> dict[str, Any]:
-        labelled, passed = right.notna(), reasons == ""
+        labelled = right.notna()
+        passed = reasons == ""
         scored = right[passed & labelled]
         groups = self.patients[scored.index.get_level_values(0)]
         accuracy = bootstrap_scores(np.ones(len(scored)), scored, groups=groups).iloc[0]

@@ -136,7 +136,8 @@ class Desk:
         self._picked: set[str] = set()
 
         self.count, self.heading, self.report, self.message = (widgets.HTML() for _ in range(4))
-        self.choices, self.actions = widgets.VBox(), widgets.HBox()
+        self.choices = widgets.VBox()
+        self.actions = widgets.HBox()
         self.found = widgets.Select(rows=6, layout={"width": "auto"})
         self.found.observe(lambda change: self._pick(change["new"]), "value")
         # Sent as it is typed, the last letter could arrive after Enter. So it is sent once, just after Enter.

@@ -295,7 +295,8 @@ def _codes(path: Path, rows: list[Row], has_sheet: bool) -> dict[str, dict[str, 
 
 
 def _read_cells(coded: CodedFile, table: dict[int, Cells], task: str) -> None:
-    column, codes = f"{task}_coder", list(coded.codes[task])
+    column = f"{task}_coder"
+    codes = list(coded.codes[task])
     multilabel = isinstance(coded.rows[0].promises[task].answer, list)
     spellings = spellings_of(codes) if coded.lists_codes else number_spellings(codes) | spellings_of(codes)
 

@@ -186,7 +186,8 @@ def _misspelt(code: str, known: Collection[str]) -> bool:
         as_label(code)
     except Unreadable:
         return True
-    typed, stems = _letters(code), tuple(filter(None, map(_letters, known)))
+    typed = _letters(code)
+    stems = tuple(filter(None, map(_letters, known)))
     return typed.startswith(stems) or (typed.isalpha() and bool(get_close_matches(typed, stems, cutoff=0.75)))
 
 
@@ -198,7 +199,8 @@ def _reports(
     coded: CodedFile, keys: Collection[str], column: str | None, reports: Source | None, table: Source | None
 ) -> Iterator[tuple[Row, str | None, str]]:
     """The rows with these keys, each with its text, if that is whole, and its patient."""
-    name, kept = coded.path.name, column in coded.columns
+    name = coded.path.name
+    kept = column in coded.columns
     if reports is not None:
         found = reports_of(coded, reports, table, None if kept else column)
     elif not any(coded.texts.values()):
@@ -208,10 +210,12 @@ def _reports(
     for row in [row for row in coded.rows if row.key in keys]:
         if reports is None:
             cut_off = str(row.cells.get("review_reason")).startswith(CUT)
-            text, patient = None if cut_off else coded.texts.get(row.record["text"]), ""
+            text = None if cut_off else coded.texts.get(row.record["text"])
+            patient = ""
         else:
             report = found[row.key]
-            text, patient = None if report.cut_off or report.problem else report.text, report.patient
+            text = None if report.cut_off or report.problem else report.text
+            patient = report.patient
         try:
             patient = as_identifier(row.cells.get(str(column), "")) if kept else patient
         except Unreadable as error:

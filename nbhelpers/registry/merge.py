@@ -31,7 +31,8 @@ def save_copy(workbook: str | os.PathLike[str], output: str | os.PathLike[str]) 
     Example:
         >>> nb.desk.save_copy("coded/2026-01.xlsx", "sent/2026-01.xlsx")
     """
-    coded, path = read_coded(workbook), Path(output).expanduser()
+    coded = read_coded(workbook)
+    path = Path(output).expanduser()
     if coded.path.suffix.lower() != ".xlsx" or path.suffix.lower() != ".xlsx":
         raise InputError("A copy is made of an .xlsx workbook, and its name must end in .xlsx too.")
     missing = [task for task in coded.codes if f"{task}_coder" not in coded.columns]

@@ -71,10 +71,13 @@ class Review:
         """From a row of `Model.predict`, and one of `review_reasons`."""
         for task in self.targets:
             self.used[task].add(self.cutoff(task, document.facility))
-        flagged, reason = [task for task in self.targets if reasons[task]], reasons[WHOLE]
+        flagged = [task for task in self.targets if reasons[task]]
+        reason = reasons[WHOLE]
         # Drawn from all rows: a field that passes is often in a report that another field sends to review.
-        passed, audited = not reason, self._audited(document.id)
-        outcomes, rights = self.trained if trained else self.outcomes, []
+        passed = not reason
+        audited = self._audited(document.id)
+        outcomes = self.trained if trained else self.outcomes
+        rights = []
         for task, target in self.targets.items():
             truth = document.labels.get(task)
             rights.append(None if truth is None else not empty and truth == answer[task])

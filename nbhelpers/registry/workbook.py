@@ -72,8 +72,8 @@ class Sheet:
             )
         if repeated := [name for name, count in exact.items() if count > 1]:
             raise InputError(
-                f"The task {repeated[0]!r} has the name of another column of the output. Leave it out with tasks, "
-                "or rename its column and train again."
+                f"The task {repeated[0]!r} has the name of another column of the output. Leave it out with "
+                "tasks, or rename its column and train again."
             )
         return dict(columns)
 
@@ -90,7 +90,8 @@ class Sheet:
         row |= document.kept
         promises: dict[str, list[Any]] = {}
         for task in self.tasks:
-            name, passed = task.name, task.name not in verdict.flagged
+            name = task.name
+            passed = task.name not in verdict.flagged
             row |= {f"{name}_needs_review": not passed, f"{name}_confidence": 0.0}
             promises[name] = [[] if task.multilabel else None, passed, self.review.targets[name]]
             if not verdict.empty:
@@ -110,14 +111,16 @@ class Sheet:
 
     def _candidates(self, task: Task, answer: Any, confidence: float, found: np.ndarray) -> dict[str, Any]:
         """The answer, and the two likeliest labels outside it. Single labels share the answer's doubt."""
-        given, titles = listed(answer), self.titles[task.name]
+        given = listed(answer)
+        titles = self.titles[task.name]
         order = np.argsort(-found, kind="stable")
         others = [j for j in order[: len(given) + 2] if task.labels[j] not in given]
         scale = 1 if task.multilabel else (1 - confidence) / (found[order[1:]].sum(dtype=float) or 1)
         ranked = [(answer, confidence), *((task.labels[j], float(found[j]) * scale) for j in others)]
         cells: dict[str, Any] = {}
         for ending, (label, chance) in zip(CANDIDATES, ranked, strict=False):
-            name, title = task.name + ending, "; ".join(filter(None, map(titles.get, listed(label))))
+            name = task.name + ending
+            title = "; ".join(filter(None, map(titles.get, listed(label))))
             cells |= {name: label, f"{name}_confidence": round(chance, 6), f"{name}_title": title or None}
         return cells
 
@@ -200,7 +203,8 @@ def phrases(model: Model, text: str, task: str, labels: list[str]) -> str | None
         left = np.where(weights >= WEAKEST * weights.max(), weights, 0)
         for _ in range(PHRASES // len(labels[:PHRASES])):
             if left[best := int(left.argmax())]:
-                first, last = max(best - CONTEXT, 0), min(best + CONTEXT, len(left) - 1)
+                first = max(best - CONTEXT, 0)
+                last = min(best + CONTEXT, len(left) - 1)
                 found.append(" ".join(text[starts[first] : ends[last]].split())[:200].strip(" .,:;"))
                 left[first : last + 1] = 0
     return BETWEEN_PHRASES.join(dict.fromkeys(filter(None, found))) or None

@@ -174,7 +174,8 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
         dimension.width, dimension.hidden = width or 12, not width
     sheet.row_dimensions[1].height = 2 * LINE_HEIGHT
     if look.wrapped:  # left to itself, a row would grow taller than the screen
-        sheet.sheet_format.defaultRowHeight, sheet.sheet_format.customHeight = LINES * LINE_HEIGHT, True
+        sheet.sheet_format.defaultRowHeight = LINES * LINE_HEIGHT
+        sheet.sheet_format.customHeight = True
     written = 1
 
     def cell(name: str, value: Any) -> Any:
@@ -218,7 +219,8 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
 def _header(sheet: Any, names: Collection[str], to_fill: Collection[str]) -> list[Any]:
     cells = [_cell(sheet, name) for name in names]
     for name, cell in zip(names, cells, strict=True):
-        cell.font, cell.alignment = Font("Calibri", 11, bold=True), _WRAPPED
+        cell.font = Font("Calibri", 11, bold=True)
+        cell.alignment = _WRAPPED
         if name in to_fill:
             cell.fill = PatternFill("solid", start_color="FFE699")
     return cells

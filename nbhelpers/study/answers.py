@@ -24,7 +24,8 @@ Answers = dict[str, dict[str, Any]]  # task -> id -> a label, or a sorted list o
 
 def read_answers(source: Source, data: StudyData) -> Answers:
     """The answers for test, and for val if there are any. Those for train are passed over."""
-    name, documents = source_name(source), data.documents
+    name = source_name(source)
+    documents = data.documents
     spellings = {task: spellings_of(_distinct(labels_of(documents[task]))) for task in data.kinds}
     ids, rows = [], []
     for number, cells in read_rows(source, columns=["id"], optional=list(data.kinds)):
@@ -46,7 +47,8 @@ def read_answers(source: Source, data: StudyData) -> Answers:
     _refuse(name, [id for id in ids if id not in known], "not in the study. Give ids as in study.documents")
     _refuse(name, [id for id, n in Counter(ids).items() if n > 1], "repeated. Give one row a document")
 
-    by_id, wanted = dict(zip(ids, rows, strict=True)), []
+    by_id = dict(zip(ids, rows, strict=True))
+    wanted = []
     for split in SCORED:
         part = documents.iloc[data.rows(split)]
         if split == "test" or part["id"].isin(ids).any():
@@ -68,7 +70,8 @@ def fit(job: FitJob) -> Fit:
         del ids["val"]
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in ids}
     for task in job.tasks:
-        answers, blank = job.own[task.name], [NO_ANSWER] if task.multilabel else NO_ANSWER
+        answers = job.own[task.name]
+        blank = [NO_ANSWER] if task.multilabel else NO_ANSWER
         predicted = {split: [answers.get(id, blank) for id in each] for split, each in ids.items()}
         given = set(_distinct([answer for each in predicted.values() for answer in each]))
         tasks.append(replace(task, labels=[*task.labels, *sorted(given - set(task.labels))]))

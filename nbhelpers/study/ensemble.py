@@ -108,10 +108,8 @@ def fit(job: FitJob) -> Fit:
 
     Otherwise the val score, the calibration and the cut-offs would all flatter the ensemble.
     """
-    data, members = (
-        job.data,
-        [Run(job.data.folder / "runs" / name) for name in job.settings.members],
-    )
+    data = job.data
+    members = [Run(job.data.folder / "runs" / name) for name in job.settings.members]
     patients = np.unique(data.documents["patient"].iloc[data.rows("val")], return_inverse=True)[1]
     folds = np.random.default_rng(job.seed).permutation(len(patients))[patients] % FOLDS
     weights: dict[str, np.ndarray] = {}
@@ -119,7 +117,8 @@ def fit(job: FitJob) -> Fit:
     for task in job.tasks:
         val = np.array([run.array(task.name, "val") for run in members])
         truth = data.truth(task.name, "val")
-        y, labelled = task.matrix(truth), np.array([value is not None for value in truth], bool)
+        y = task.matrix(truth)
+        labelled = np.array([value is not None for value in truth], bool)
         products = np.zeros((FOLDS, len(members), len(members)))
         for fold in range(FOLDS):
             rows = labelled & (folds == fold)

@@ -41,7 +41,8 @@ def fit_estimator(template: Any, tasks: list[Task], data: StudyData, seed: int, 
             found = {split: np.ones((len(raw[split]), 1)) for split in SCORED}
         for split in SCORED:
             probabilities[split].append(found[split].astype(np.float32))
-    read, seconds = np.ones(len(data.documents)), time.monotonic() - started
+    read = np.ones(len(data.documents))
+    seconds = time.monotonic() - started
     return Fit(None, tasks, probabilities, read, resolved={"cleaning": None}, seconds=seconds)
 
 

@@ -119,7 +119,8 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     catalogue.check(machine)
     machine = {name: value for name, value in machine.items() if value is not None}
     record = certified_record(folder, check_files=True)
-    name, recipe = record["model"], catalogue.CATALOGUE.get(record["model"])
+    name = record["model"]
+    recipe = catalogue.CATALOGUE.get(record["model"])
     if recipe is None or recipe.family != record["family"]:
         raise InputError(
             f"The model {name!r} has a head of its author's own. First call "

@@ -34,7 +34,8 @@ def mean_scores(
     Example:
         >>> nb.mean_scores(study.runs, reference=study.train("keywords"))
     """
-    runs, names = list(runs), as_names(tasks) or reference.tasks
+    runs = list(runs)
+    names = as_names(tasks) or reference.tasks
     for run in [reference, *runs]:
         if run.path.parent != reference.path.parent:
             raise InputError(

@@ -114,7 +114,8 @@ class Published:
         Example:
             >>> nb.Published().scores("tcga", ["t_stage"], lengths=(0, 512))
         """
-        tasks, rows = list(tasks or self.plan["dataset"][dataset]["scored"]), {}
+        tasks = list(tasks or self.plan["dataset"][dataset]["scored"])
+        rows = {}
         runs = self.runs(dataset)
         for name, seeds in runs.groupby("name"):
             if set(tasks) <= set(seeds["tasks"].iloc[0]):
@@ -153,24 +154,28 @@ class Published:
 
     def _judged(self, claim: dict[str, Any]) -> dict[str, Any]:
         """A side that names several runs is its best on val, and waits until all have had their turn."""
-        dataset, runs = claim["dataset"], self.runs(claim["dataset"])
+        dataset = claim["dataset"]
+        runs = self.runs(claim["dataset"])
         tasks = claim.get("tasks") or self.plan["dataset"][dataset]["scored"]
         sides = sides_of(claim)
         if not runs_of(claim) <= set(runs["name"]):
             return {"first": " or ".join(sides[0]), "second": " or ".join(sides[1]), "verdict": "not run"}
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
-        spans, rng = claim.get("lengths", [(0, np.inf)] * 2), np.random.default_rng(0)
+        spans = claim.get("lengths", [(0, np.inf)] * 2)
+        rng = np.random.default_rng(0)
         patients, found = zip(
             *(self._resampled(dataset, name, tasks, span) for name, span in zip(names, spans, strict=True)),
             strict=True,
         )
         gaps = over_seeds(found[0], rng) - over_seeds(found[1], rng)
         difference, low, high = difference_interval(gaps, min(patients))
-        encoder, seeds = _encoders(runs[runs["name"].isin(names)]), min(map(len, found))
+        encoder = _encoders(runs[runs["name"].isin(names)])
+        seeds = min(map(len, found))
         if "lengths" in claim:
             names = [f"{name}, {a} to {b} pieces" for name, (a, b) in zip(names, spans, strict=True)]
-        floor, note = -MARGIN if claim.get("matching") else 0.0, ""
+        floor = -MARGIN if claim.get("matching") else 0.0
+        note = ""
         outcome = verdict(low, high, floor, one_seed=seeds == 1)
         if outcome != verdict(low, high, floor):
             note = f"A side has one seed, and a seed alone can move a score by {SEED_SPREAD}."
@@ -183,12 +188,14 @@ class Published:
         self, dataset: str, name: str, tasks: Sequence[str], lengths: Sequence[float]
     ) -> tuple[int, np.ndarray]:
         """-> the number of test patients, and the scores (seeds, 1 + resamples), on the same draws."""
-        documents, folder = self.documents(dataset), self._path(dataset)
+        documents = self.documents(dataset)
+        folder = self._path(dataset)
         kept = (documents["split"] == "test") & documents["pieces"].between(
             lengths[0], lengths[1], inclusive="left"
         )
         kept &= documents[list(tasks)].notna().any(axis=1)
-        patients, found = tuple(documents["patient"][kept]), []
+        patients = tuple(documents["patient"][kept])
+        found = []
         for seed in self.runs(dataset).query("name == @name")["seed"]:
             path = folder / f"{name}.{seed}.parquet"
             counts = np.array([_counts(path, path.stat().st_mtime_ns, task)[:, kept] for task in tasks])

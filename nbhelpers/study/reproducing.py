@@ -82,7 +82,9 @@ class Reproduction:
         self._preset["all"]["encoder"] = self.encoder
         self._options = {"subset": subset} if self._about.get("subsets") else {}
         self._data_dir = data_dir or Path("data", self._about.get("folder", dataset))
-        self._study_dir, self._seeds, self._only = Path(study_dir).expanduser(), seeds, only
+        self._study_dir = Path(study_dir).expanduser()
+        self._seeds = seeds
+        self._only = only
         self._machine = dict(settings or {})
 
     @property
@@ -97,7 +99,8 @@ class Reproduction:
         """A row for each run and seed, in the order of training, and whether the folder has it."""
         rows = []
         for name in self._wanted():
-            request, seeds = self._request(name), self._about["run"][name].get("seeds", [0])
+            request = self._request(name)
+            seeds = self._about["run"][name].get("seeds", [0])
             outside = "answers" in request  # its seeds are someone else's repeats
             about = {
                 "model": "published answers" if outside else request["model"],
@@ -154,7 +157,8 @@ class Reproduction:
         data, costs = self.study.data, {}
         rows: dict[Any, dict[str, float]] = {}
         for name, seeds in self.runs.query("not done").groupby("run", sort=False):
-            request, rows[name] = self._request(str(name)), {"seeds": len(seeds)}
+            request = self._request(str(name))
+            rows[name] = {"seeds": len(seeds)}
             if name not in self._trained() or not isinstance(
                 self._settings(str(name)), config.NeuralSettings
             ):
@@ -330,7 +334,8 @@ class Reproduction:
                     self._documents.to_parquet(draft, compression="zstd")
 
     def _run(self, name: str, seed: int) -> tuple[Study, Run]:
-        request, study = self._request(name), self.study
+        request = self._request(name)
+        study = self.study
         if "answers" in request:
             answers = Published().answers(self.dataset, name, seed).dropna(how="all")
             return study, study.add_predictions(request["answers"], answers.reset_index())

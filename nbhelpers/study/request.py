@@ -29,7 +29,8 @@ class Request:
     def make(
         cls, model: str, tasks: list[str], seed: int, preset: config.Preset, changes: Mapping[str, Any]
     ) -> Self:
-        recipe, settings = catalogue.recipe(model), catalogue.resolve(model, preset, changes)
+        recipe = catalogue.recipe(model)
+        settings = catalogue.resolve(model, preset, changes)
         sources = {"encoder": hub.fingerprint(settings.encoder)} if settings.uses_encoder else {}
         for name, file in settings.files.items():
             if not (path := Path(file).expanduser()).is_file():

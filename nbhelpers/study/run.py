@@ -120,10 +120,12 @@ class Run:
         Example:
             >>> run.predictions().query("site != site_truth")
         """
-        saved, calibrations = self.documents(split), self._model["calibrations"]
+        saved = self.documents(split)
+        calibrations = self._model["calibrations"]
         table = saved[["id", "share_read"]].copy()
         for number, name in enumerate(self.tasks):
-            task, probabilities = self.task(name), self.array(name, split)
+            task = self.task(name)
+            probabilities = self.array(name, split)
             table[name] = task.decide(probabilities)
             certainty = task.certainty(probabilities)
             table[f"{name}_confidence"] = (
@@ -161,7 +163,8 @@ class Run:
             >>> model = nb.load_model(run.export("models/site"))
         """
         # Loaded and saved, not copied: that refuses a damaged one, and writes today's format.
-        model, target = load_model(self.path), Path(path).expanduser().absolute()
+        model = load_model(self.path)
+        target = Path(path).expanduser().absolute()
         if target.is_file() or (target.is_dir() and any(target.iterdir())):
             if not self._exported_to(target):
                 raise InputError(
@@ -192,7 +195,8 @@ class Run:
         """
         if self._answers or not certified_record(self.path / "model", check_files=False)["uncertified"]:
             return False
-        saved, renewed = self.documents("val"), []
+        saved = self.documents("val")
+        renewed = []
         for number, (name, stored) in enumerate(zip(self.tasks, self._model["calibrations"], strict=True)):
             truth = labels_of(saved[f"truth-{number}"])
             found = outcomes(self.task(name), self.array(name, "val"), truth, saved["patient"])
@@ -230,7 +234,8 @@ class Run:
 
     def array(self, name: str, split: str) -> np.ndarray:
         """A task's probabilities, (documents, labels)."""
-        key, file = str(self.tasks.index(self.task(name).name)), f"{split}.safetensors"
+        key = str(self.tasks.index(self.task(name).name))
+        file = f"{split}.safetensors"
         with reading(self.path / file), safe_open(self._whole(file), "numpy") as saved:
             return saved.get_tensor(key)
 

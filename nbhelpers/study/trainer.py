@@ -65,11 +65,13 @@ class Trainer:
         return self.finished()
 
     def _carry_out(self, data: StudyData) -> None:
-        request, work = self.request, self.study / "work" / self.request.id
+        request = self.request
+        work = self.study / "work" / self.request.id
         make_folder(work.parent)
         tasks = [data.task(name) for name in request.tasks]
         job = FitJob(request.model, request.seed, request.settings, tasks, data, work, self.name, self.own)
-        family, under_torchrun = FAMILIES[request.family], "TORCHELASTIC_RUN_ID" in os.environ
+        family = FAMILIES[request.family]
+        under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
         if getattr(request.settings, "processes", 1) > 1 and not under_torchrun:
             # A lock of its own, since the first worker takes the other. A second job's workers would
             # otherwise wait for that one until they timed out, and then train the run again.
@@ -111,7 +113,8 @@ class Trainer:
                 )
                 if self.scratch:
                     (draft / "scratch").touch()
-        run, count = Run(target), (calibrated.fit.read < 1).sum()
+        run = Run(target)
+        count = (calibrated.fit.read < 1).sum()
         documents = "1 document was" if count == 1 else f"{count:,} documents were"
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"

@@ -67,12 +67,15 @@ class Combinations:
         Each is the log of how much likelier a label is among the training reports that fit the other
         fields' probabilities than among all.
         """
-        usual, own = self._shares(field, probabilities), self._cases(field, probabilities)
-        others, found = [other for other in range(len(probabilities)) if other != field], []
+        usual = self._shares(field, probabilities)
+        own = self._cases(field, probabilities)
+        others = [other for other in range(len(probabilities)) if other != field]
+        found = []
         for other in others:
             met = (self._cases(other, probabilities).sign().T @ own).toarray() + usual
             found.append(probabilities[other] @ (met / met.sum(axis=1, keepdims=True)))
-        together, step = np.zeros_like(probabilities[field], float), max(_CELLS // len(self.counts), 1)
+        together = np.zeros_like(probabilities[field], float)
+        step = max(_CELLS // len(self.counts), 1)
         for start in range(0, len(together), step):
             part = slice(start, start + step)
             # The probabilities already favour common combinations, so a count adds only a little trust.
@@ -88,10 +91,8 @@ class Combinations:
 
     def _cases(self, field: int, probabilities: Sequence[np.ndarray]) -> sparse.csr_array:
         """Each combination's count, in the column of its label for this field."""
-        rows, shape = (
-            np.flatnonzero(self.labels[:, field] >= 0),
-            (len(self.counts), probabilities[field].shape[1]),
-        )
+        rows = np.flatnonzero(self.labels[:, field] >= 0)
+        shape = (len(self.counts), probabilities[field].shape[1])
         return sparse.csr_array((self.counts[rows].astype(float), (rows, self.labels[rows, field])), shape)
 
     def _shares(self, field: int, probabilities: Sequence[np.ndarray]) -> np.ndarray:
@@ -208,7 +209,8 @@ def fit(job: FitJob) -> Fit:
     y = {task.name: task.matrix(truths[task.name]) for task in tasks}
     labelled = {name: np.array([value is not None for value in truth]) for name, truth in truths.items()}
     patients = linked_patients(documents["patient"].to_numpy(), data.hashes[rows])
-    by_patient, by_hospital = folds(patients, patients, PATIENT_FOLDS, job.seed), []
+    by_patient = folds(patients, patients, PATIENT_FOLDS, job.seed)
+    by_hospital = []
     if data.facilities is not None:
         hospitals = np.array(list(map(facility_key, data.facilities[rows])))
         by_hospital = folds(hospitals, patients, HOSPITAL_FOLDS, job.seed)
@@ -216,14 +218,20 @@ def fit(job: FitJob) -> Fit:
 
     # The vocabulary needs no label, and a term that a fold never saw gets no weight in it.
     features, counts = Features.fit([job.shown[row] for row in rows], job.settings)
-    keywords, forests, cases = LinearModel(features, {}, {}), {}, {}
+    keywords = LinearModel(features, {}, {})
+    forests = {}
+    cases = {}
     known, new = ({t.name: np.zeros((*y[t.name].shape, 6), np.float32) for t in tasks} for _ in range(2))
     rounds = [(fold, known) for fold in by_patient] + [(fold, new) for fold in by_hospital]
     rounds.append(((everything, ~everything), {}))
-    steps, work = list(product(tasks, enumerate(rounds, 1))), PerLabelRunner(job.work, job.title)
+    steps = list(product(tasks, enumerate(rounds, 1)))
+    work = PerLabelRunner(job.work, job.title)
     for task, (number, ((learn, answer), evidence)) in bar(steps, job.title):
-        name, chosen = task.name, np.flatnonzero(learn & labelled[task.name])
-        x, truth, step = counts[chosen], y[name][chosen], f"{name}, fit {number} of {len(rounds)}"
+        name = task.name
+        chosen = np.flatnonzero(learn & labelled[task.name])
+        x = counts[chosen]
+        truth = y[name][chosen]
+        step = f"{name}, fit {number} of {len(rounds)}"
         # The cost that `keywords` would search val for, by a rule of thumb: a search would triple the time.
         cost = float(np.clip(30 / max(len(chosen), 1), 0.1, 1))
         weights, bias = Svm(x.sign(), l1=True, balanced=task.multilabel, seed=job.seed).fit(
@@ -286,7 +294,8 @@ def _second_stage(
     """-> the stage from all reports, and each report's logits from a table and weights that never saw it."""
 
     def cross_fit(task: Task, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        truth, usable = y[task.name].toarray(), trusted[task.name]
+        truth = y[task.name].toarray()
+        usable = trusted[task.name]
         logits = np.zeros(truth.shape, np.float32)
         weights = _weights(evidence[usable], truth[usable], task.multilabel)
         for learn, answer in by_patient:
@@ -308,7 +317,8 @@ def _second_stage(
         for table, (_, answer) in zip(tables, by_patient, strict=True):
             from_others[answer] = table.evidence(field, [each[answer] for each in alone])
         second[name], logits[name] = cross_fit(single[field], np.dstack([own[name], from_others]))
-        found, truth = special.softmax(logits[name], axis=1), y[name].toarray() * trusted[name][:, None]
+        found = special.softmax(logits[name], axis=1)
+        truth = y[name].toarray() * trusted[name][:, None]
         label_noise[name] = _label_noise(found, truth)
         for learn, answer in by_patient:
             logits[name][answer] = np.log(found[answer] @ _label_noise(found[learn], truth[learn]))
@@ -352,7 +362,8 @@ def _weights(
         return logits, np.exp(logits - totals), totals.sum()
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        (logits, p, total), away = chances(weights), weights - usual
+        logits, p, total = chances(weights)
+        away = weights - usual
         return total - (logits * truth).sum() + away @ away / 2, (p - truth).ravel() @ flat + away
 
     def curvature(weights: np.ndarray) -> np.ndarray:

@@ -58,7 +58,8 @@ def _commonest(found: Sequence[Found], min_documents: int, most: int) -> np.ndar
 
 def _matrix(found: Iterable[Found], keys: pd.Index) -> sparse.csr_array:
     """Counts (documents, keys), made a few documents at a time."""
-    parts, left = [sparse.csr_array((0, len(keys)), dtype=np.float32)], iter(found)
+    parts = [sparse.csr_array((0, len(keys)), dtype=np.float32)]
+    left = iter(found)
     while some := list(islice(left, 1000)):
         own, counts = map(np.concatenate, zip(*some, strict=True))
         columns = keys.get_indexer(own).astype(np.int32)  # type: ignore[arg-type]

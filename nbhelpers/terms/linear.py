@@ -51,7 +51,8 @@ class LinearModel(TermModel):
         features, kept = self.features, self.weights
         if features.idf is None:
             used = np.unique(np.concatenate([weights.indices for weights in kept.values()]))
-            features, kept = features.only(used), {task: weights[:, used] for task, weights in kept.items()}
+            features = features.only(used)
+            kept = {task: weights[:, used] for task, weights in kept.items()}
         write_json(folder / "vocabulary.json", features.terms)
         arrays = {} if features.idf is None else {"idf": features.idf}
         for number, (task, weights) in enumerate(kept.items()):
@@ -77,8 +78,11 @@ def fit(job: FitJob) -> Fit:
     features, x_train = Features.fit(job.texts("train"), job.settings)
     if job.model == "tfidf":
         features.idf = TfidfTransformer().fit(x_train).idf_.astype(np.float32)
-    x_train, x_val = features.weighted(x_train), features(job.texts("val"))
-    fitted, work, logits = LinearModel(features, {}, {}), PerLabelRunner(job.work, job.title), []
+    x_train = features.weighted(x_train)
+    x_val = features(job.texts("val"))
+    fitted = LinearModel(features, {}, {})
+    work = PerLabelRunner(job.work, job.title)
+    logits = []
     for task in bar(job.tasks, job.title):
         weights, bias = _search_cost(job, task, x_train, x_val, work)
         margins = (x_val @ weights.T).toarray() + bias
@@ -95,7 +99,8 @@ def _search_cost(
 
     A large task stops raising the cost once val falls. With sets of labels, it tries costs on a sample.
     """
-    l1, (x, y) = job.model != "tfidf", labelled(job, task, x)
+    l1 = job.model != "tfidf"
+    x, y = labelled(job, task, x)
     svm = Svm(x, l1=l1, balanced=task.multilabel, seed=job.seed)
     parts = ceil(y.shape[0] * y.shape[1] / _LARGE)
     some = np.sort(np.argsort(-y.sum(axis=0), kind="stable")[:: parts if task.multilabel else 1])
@@ -110,7 +115,9 @@ def _search_cost(
         """A rare label's margins all run low, so that one shared threshold never admits it."""
         return planes[0], planes[1] - share * (planes[0] @ usual + planes[1])
 
-    tried, planes, costs = [], None, sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS)))
+    tried = []
+    planes = None
+    costs = sorted(set(job.settings.costs or (_L1_COSTS if l1 else _L2_COSTS)))
     for cost in costs:
         planes = svm.fit(y[:, some], cost, partial(work.each, f"{task.name}, cost {cost}"), planes)
         products = (x_val @ planes[0].T).toarray()

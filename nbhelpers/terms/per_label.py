@@ -25,7 +25,9 @@ class PerLabelRunner:
     """
 
     def __init__(self, folder: Path, title: str) -> None:
-        self.folder, self.title, self.pools = folder, title, ThreadpoolController()
+        self.folder = folder
+        self.title = title
+        self.pools = ThreadpoolController()
         self.stored: dict[str, Arrays] = defaultdict(dict)
         self.unsaved: Arrays = {}
         self.saved_at = time.monotonic()
@@ -50,7 +52,8 @@ class PerLabelRunner:
                 self.unsaved |= {f"{step}/{label}/{name}": array for name, array in arrays.items()}
                 if time.monotonic() - self.saved_at >= SAVE_SECONDS:
                     write_arrays(self.folder / f"labels-{uuid.uuid4().hex}.safetensors", self.unsaved)
-                    self.unsaved, self.saved_at = {}, time.monotonic()
+                    self.unsaved = {}
+                    self.saved_at = time.monotonic()
                     if headless():
                         log(f"{self.title}: {step}: {label + 1:,} of {labels:,} labels")
         return list(done.values())

@@ -49,7 +49,9 @@ class Svm:
         self, by_label: sparse.csr_array, cost: float, start: Hyperplanes | None, label: int
     ) -> Arrays:
         y = by_label[[label]].toarray()[0] > 0
-        columns, weights, bias = np.empty(0, int), np.empty(0, np.float32), 1.0 if y.any() else -1.0
+        columns = np.empty(0, int)
+        weights = np.empty(0, np.float32)
+        bias = 1.0 if y.any() else -1.0
         if y.any() and not y.all():  # a fold can lack a rare label
             importance = 0.5 / np.where(y, y.mean(), 1 - y.mean()) if self.balanced else np.ones(len(y))
             if not self.l1:
@@ -57,12 +59,16 @@ class Svm:
                 svm = LinearSVC(C=cost, random_state=self.seed, tol=min(0.01, 0.003 / cost))
                 with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # val judges it
                     svm.fit(self.x, y, importance)
-                columns, weights, bias = np.arange(self.x.shape[1]), svm.coef_[0], svm.intercept_[0]
+                columns = np.arange(self.x.shape[1])
+                weights = svm.coef_[0]
+                bias = svm.intercept_[0]
             else:
                 bias = float(np.average(2 * y - 1, weights=importance))
                 if start:
                     row = start[0][[label]]
-                    columns, weights, bias = row.indices, row.data, float(start[1][label])
+                    columns = row.indices
+                    weights = row.data
+                    bias = float(start[1][label])
                 columns, weights, bias = self._working_set_l1(y, cost * importance, columns, weights, bias)
         kept = abs(weights) >= PRUNE
         return {"columns": columns[kept], "weights": weights[kept], "bias": np.array([bias])}
@@ -77,7 +83,8 @@ class Svm:
         mostly those, weighted to stand for all. The sample grows until it has nothing left to teach.
         """
         assert self.by_term is not None
-        signs, draws = np.where(y, 1, -1).astype(np.float32), np.random.default_rng(self.seed).random(len(y))
+        signs = np.where(y, 1, -1).astype(np.float32)
+        draws = np.random.default_rng(self.seed).random(len(y))
         margins, chance, size = self.by_term[:, columns] @ weights + bias, y * 1.0, 300.0 + 3 * y.sum()
         barred = self._unrelated(y) if len(y) >= _MANY else np.empty(0, int)
         while True:
@@ -90,7 +97,8 @@ class Svm:
             pull[columns] = pull[barred] = 0
             violating = np.flatnonzero(pull > 1.01)
             violating = violating[np.argsort(-pull[violating], kind="stable")[: 30 + len(columns)]]
-            columns, weights = np.append(columns, violating), np.pad(weights, (0, len(violating)))
+            columns = np.append(columns, violating)
+            weights = np.pad(weights, (0, len(violating)))
             few = self.by_term[:, columns]
             weights, bias, gain = _descend(few[rows], signs[rows], own, weights, bias)
             margins, size = few @ weights + bias, 1.4 * size
@@ -118,7 +126,8 @@ def _descend(
     Columns are centred and scaled, or the common terms would all move as one with the bias.
     """
     x = few.toarray() if few.nnz > 0.15 * np.prod(few.shape) else few
-    across, twice = x.T, 2 * costs
+    across = x.T
+    twice = 2 * costs
     curvature = twice * ((signs * (x @ weights + bias) < _NEAR) | (signs > 0))
     mean = across @ curvature / curvature.sum()
     # A point is the weights and then the bias, which bears no penalty.
@@ -146,7 +155,9 @@ def _descend(
         change = trial - point
         bend = float(change @ (slope - gradient))
         step = float(change @ (change / reach)) / bend if bend > 0 else 2 * step
-        best, point, gradient = trial if value < min(values) else best, trial, slope
+        best = trial if value < min(values) else best
+        point = trial
+        gradient = slope
         values.append(value)
         if len(values) > 5 and min(values[:-4]) - min(values) < _GAIN / 3 * value:
             break

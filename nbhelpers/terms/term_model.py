@@ -39,7 +39,8 @@ class TermModel:
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
     ) -> Attribution:
         """A term's vote for the label is shared equally by the words that make it."""
-        logits, (columns, votes) = self.logits([text.shown])[task.name], self.votes(text.shown, task.name)
+        logits = self.logits([text.shown])[task.name]
+        columns, votes = self.votes(text.shown, task.name)
         if not task.multilabel:  # softmax ignores what all labels share
             votes -= votes.mean(0)
         label = int(logits.argmax()) if label is None else label
@@ -59,7 +60,8 @@ class TermModel:
             for term, start, end in signed_words(text.shown):
                 first, last = bisect_left(spans, (start,)), bisect_left(spans, (end,))
                 occurrences.append((term, tuple(range(first, last))))
-        counts, shares = Counter(term for term, _ in occurrences), [0.0] * len(names)
+        counts = Counter(term for term, _ in occurrences)
+        shares = [0.0] * len(names)
         for term, places in occurrences:
             for place in places:
                 shares[place] += float(vote.get(term, 0)) / counts[term] / len(places)

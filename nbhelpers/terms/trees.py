@@ -43,8 +43,10 @@ class Forest:
 
     def logits(self, counts: sparse.csr_array) -> np.ndarray:
         """(documents, terms) -> (documents, labels)"""
-        logits, (asked, _) = np.tile(self.bias, (counts.shape[0], 1)), self._asked
-        counts, step = counts[:, asked], max(_CELLS // max(len(self.root), len(asked)), 1)
+        logits = np.tile(self.bias, (counts.shape[0], 1))
+        asked, _ = self._asked
+        counts = counts[:, asked]
+        step = max(_CELLS // max(len(self.root), len(asked)), 1)
         for start in range(0, len(logits), step):
             logits[start : start + step] += self._sums(counts[start : start + step].T.toarray("C")).T
         return logits
@@ -58,8 +60,11 @@ class Forest:
 
         (asked terms, documents) -> (labels, documents)
         """
-        sums, nodes, label = np.zeros((len(self.bias), counts.shape[1])), self.root, self.label
-        reach, threshold = np.ones((len(nodes), counts.shape[1]), bool), self.threshold
+        sums = np.zeros((len(self.bias), counts.shape[1]))
+        nodes = self.root
+        label = self.label
+        reach = np.ones((len(nodes), counts.shape[1]), bool)
+        threshold = self.threshold
         while len(nodes):
             leaf = self.children[nodes, 0] == nodes
             values = self.value[nodes[leaf]], label[leaf], np.arange(leaf.sum() + 1)
@@ -84,8 +89,10 @@ class TreeModel(TermModel):
 
     def votes(self, text: str, task: str) -> tuple[np.ndarray, np.ndarray]:
         """A term's vote is what each label's logit loses without it."""
-        counts, forest = self.features.counts([text]), self.forests[task]
-        whole, present = counts[[0] * counts.nnz], counts.indices
+        counts = self.features.counts([text])
+        forest = self.forests[task]
+        whole = counts[[0] * counts.nnz]
+        present = counts.indices
         removed = sparse.csr_array((counts.data, (np.arange(counts.nnz), present)), whole.shape)
         return present, (forest.logits(counts) - forest.logits(whole - removed)).T
 
@@ -126,7 +133,9 @@ class TreeModel(TermModel):
 
 def fit(job: FitJob) -> Fit:
     features, x_train = Features.fit(job.texts("train"), job.settings)
-    x_val, forests, work = features.counts(job.texts("val")), {}, PerLabelRunner(job.work, job.title)
+    x_val = features.counts(job.texts("val"))
+    forests = {}
+    work = PerLabelRunner(job.work, job.title)
     logits = []
     for task in bar(job.tasks, job.title):
         forest = grow(*labelled(job, task, x_train), job.seed, partial(work.each, task.name))
@@ -150,7 +159,8 @@ def grow(
 
     A label with under `fewest` cases gets a logit of 0.
     """
-    by_term, by_label = counts.tocsc(), y.T.tocsr()
+    by_term = counts.tocsc()
+    by_label = y.T.tocsr()
     documents = np.diff(by_term.indptr).astype(np.float32)
 
     def one_label(label: int) -> Arrays:

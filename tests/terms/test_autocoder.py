@@ -118,7 +118,7 @@ def test_two_fields_together_tell_a_third_what_neither_does_alone():
         2, [sure[[0, 0, 1, 1]], sure[[0, 1, 0, 1]], np.full((4, 2), 0.5)]
     )
     assert abs(evidence[:, :, :2]).max() < 0.05
-    assert (evidence[:, 1, 2] - heard[:, 0, 2] > 2).tolist() == [False, True, True, False]
+    assert (evidence[:, 1, 2] - evidence[:, 0, 2] > 2).tolist() == [False, True, True, False]
 
 
 @pytest.mark.parametrize("seed", range(5))

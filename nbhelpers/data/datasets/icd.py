@@ -35,7 +35,8 @@ def category(code: str, *, version: int, rule: str) -> str:
 
 def title(code: str, *, version: int, procedure: bool) -> str:
     """A code's title, or "". The tables list only complete codes, so a category gets examples of its own."""
-    table, stem = _titles(version, procedure), code.upper().replace(".", "")
+    table = _titles(version, procedure)
+    stem = code.upper().replace(".", "")
     within = dict(table[bisect_left(table, (stem,)) : bisect_left(table, (f"{stem}~",))])
     if stem in within or not within:
         return within.get(stem, "")

@@ -113,7 +113,9 @@ def _corpus(
 
 def _documents(chunks: Iterable[pd.DataFrame], coded: set[str], counts: Counter[str]) -> pd.DataFrame:
     """id, patient, text for the `coded` stays: reports, then addenda, each in the order of writing."""
-    notes, patients, uncoded = defaultdict(list), {}, set()
+    notes = defaultdict(list)
+    patients = {}
+    uncoded = set()
     for chunk in chunks:
         columns = chunk[["hadm_id", "subject_id", "addendum", "date", "number", "text"]]
         for stay, patient, addendum, date, number, text in columns.itertuples(index=False):

@@ -76,7 +76,9 @@ def label_stays(
     ids: pd.Series, codes: pd.DataFrame, dictionary: pd.DataFrame, labelling: Labelling, counts: Counter[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A column of label lists a task, aligned with `ids`; and the titles: task, label, title."""
-    tasks, columns, titles = _tasks(codes, labelling), {}, []
+    tasks = _tasks(codes, labelling)
+    columns = {}
+    titles = []
     listed = dictionary.set_index(["kind", "code"])["title"].to_dict()
     if "procedure" not in tasks:
         counts["Tasks left out (procedure, codes): no procedures_icd table, or no stay in it"] = 2

@@ -158,7 +158,8 @@ def _diagnosis(labels: _Labels, bank: Bank, rng: _Random) -> tuple[str, list[_Sp
     """The diagnosis block, and the place of each key phrase in it."""
     findings = sorted(labels.findings, key=lambda _: rng.random())
     pairs = [("site", labels.site), ("histology", labels.histology), ("grade", labels.grade)]
-    block, spans = rng.pick(bank["diagnosis"]["headings"]) + ":", []
+    block = rng.pick(bank["diagnosis"]["headings"]) + ":"
+    spans = []
     for task, label in pairs + [("findings", code) for code in findings]:
         if label is None or rng.chance(UNSTATED):
             continue

@@ -26,10 +26,8 @@ class Examples:
         """For each task, the 0/1 matrix and each document's weight in the loss."""
         targets = []
         for task, truth in zip(self.tasks, self.truths, strict=True):
-            matrix, labelled = (
-                task.matrix(truth),
-                np.array([value is not None for value in truth], np.float32),
-            )
+            matrix = task.matrix(truth)
+            labelled = np.array([value is not None for value in truth], np.float32)
             # A task that few documents are labelled for must weigh no less on a shared body.
             targets.append((matrix, labelled / labelled.mean()))
         return targets

@@ -48,7 +48,8 @@ def _measure(
     """-> an epoch's seconds, from the batches nearest the mean size, and the largest batch's bytes."""
     device = init_device(settings)
     adam = loop.make_optimizer(network.to(device).train(), settings)
-    schedule, budget = loop.make_schedule("constant", adam, 0, 0), pass_budget(network, settings, device)
+    schedule = loop.make_schedule("constant", adam, 0, 0)
+    budget = pass_budget(network, settings, device)
     scaler = torch.GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
 
     def step(rows: list[int]) -> float:

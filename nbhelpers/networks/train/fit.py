@@ -94,7 +94,8 @@ def _pieces(job: FitJob) -> Inputs:
     from nbhelpers.networks.encoder import load_encoder
     from nbhelpers.networks.train.pretraining import pretrained
 
-    settings, reader = job.settings, make_reader(job.model, job.settings, job.view.pieces)
+    settings = job.settings
+    reader = make_reader(job.model, job.settings, job.view.pieces)
     documents, key = _tokenized(job, reader)
     unknown = sum(np.count_nonzero(ids == reader.unknown) for ids in documents)
     if (share := unknown / max(sum(map(len, documents)), 1)) > _MOST_UNKNOWN:
@@ -113,7 +114,9 @@ def _pieces(job: FitJob) -> Inputs:
 
 
 def _words(job: FitJob, settings: WordSettings) -> Inputs:
-    (texts, key), train, cache = job.data.shown(job.view), job.data.rows("train"), job.data.cache
+    texts, key = job.data.shown(job.view)
+    train = job.data.rows("train")
+    cache = job.data.cache
     count = partial(common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents)
     vocabulary = cache.texts(["vocabulary", key, settings.min_documents], count)
     if not vocabulary:
@@ -124,7 +127,9 @@ def _words(job: FitJob, settings: WordSettings) -> Inputs:
     reader = make_reader(job.model, settings, vocabulary)
     documents, key = _tokenized(job, reader)
     if settings.word_vectors == "word2vec":
-        size, passes, rows = settings.vector_size, settings.vector_passes, len(vocabulary) + 2
+        size = settings.vector_size
+        passes = settings.vector_passes
+        rows = len(vocabulary) + 2
         make = partial(word2vec, [documents[row] for row in train], rows, size=size, passes=passes)
         origin: list[Any] = [size, passes]
     else:

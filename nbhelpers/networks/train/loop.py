@@ -56,7 +56,8 @@ def train_network(
     steps = settings.epochs * len(train.batches(settings.batch_size, [seed]))
     schedule = make_schedule(settings.schedule, adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    budget, main = pass_budget(network, settings, device), rank == 0
+    budget = pass_budget(network, settings, device)
+    main = rank == 0
     if progress.step and main:
         log(f"{title}: going on from step {progress.step:,}")
 
@@ -77,7 +78,8 @@ def train_network(
             take_step(network, schedule, scaler, settings.max_gradient_norm)
             progress.step += 1
             if main and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                progress.loss, progress.seconds = loss.item(), time.monotonic() - started
+                progress.loss = loss.item()
+                progress.seconds = time.monotonic() - started
                 save_checkpoint(checkpoint, network, adam, progress)
                 saved = time.monotonic()
         with autocast(settings, device) if device.type == "cuda" else nullcontext():
@@ -112,7 +114,8 @@ def accumulate_gradient(
     budget: int,
 ) -> Tensor:
     """This process's share of a batch's mean loss, and of its gradient, in passes of `budget` tokens."""
-    (rank, processes), device = rank_and_size(), next(network.parameters()).device
+    rank, processes = rank_and_size()
+    device = next(network.parameters()).device
     network.zero_grad()
     total = torch.zeros((), device=device)
     for group in passes(reader, train.documents, rows[rank::processes], budget, on_gpu=device.type != "cpu"):

@@ -90,11 +90,13 @@ def _train(
     model: Any, windows: list[np.ndarray], settings: BertSettings, rate: float, checkpoint: Path
 ) -> dict[str, Any]:
     """-> each step's loss, and the seconds."""
-    tokenizer, device = load_tokenizer(settings.encoder), init_device(settings)
+    tokenizer = load_tokenizer(settings.encoder)
+    device = init_device(settings)
     if tokenizer.mask_token is None or not windows:
         raise InputError("Pretraining needs text, and an encoder with a [MASK]. Set pretrain_epochs=0.")
     hide = DataCollatorForLanguageModeling(tokenizer)  # BERT's rule: 15% of the pieces, 80/10/10
-    rng, size = np.random.default_rng(0), max(_STEP_PIECES // max(map(len, windows)), 1)
+    rng = np.random.default_rng(0)
+    size = max(_STEP_PIECES // max(map(len, windows)), 1)
     order = np.concatenate(
         [rng.permutation(len(windows)) for _ in range(math.ceil(settings.pretrain_epochs))]
     )
@@ -106,7 +108,8 @@ def _train(
     progress = load_checkpoint(checkpoint, model, adam)
     schedule = loop.make_schedule("linear", adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    budget, main = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES), rank_and_size()[0] == 0
+    budget = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES)
+    main = rank_and_size()[0] == 0
     saved = time.monotonic()
     started = saved - progress.seconds
     for step in bar(range(progress.step, steps), "Pretraining"):
@@ -130,9 +133,12 @@ def _accumulate_gradient(
     model: Any, batch: Any, settings: BertSettings, scaler: GradScaler, budget: int
 ) -> float:
     """This process's share of the mean loss on the hidden pieces, and of its gradient."""
-    (rank, processes), (windows, width) = rank_and_size(), batch["input_ids"].shape
-    mine, size = list(range(rank, windows, processes)), max(budget // width, 1)
-    hidden, total = max(int((batch["labels"] >= 0).sum()), 1), 0.0
+    rank, processes = rank_and_size()
+    windows, width = batch["input_ids"].shape
+    mine = list(range(rank, windows, processes))
+    size = max(budget // width, 1)
+    hidden = max(int((batch["labels"] >= 0).sum()), 1)
+    total = 0.0
     model.zero_grad()
     for start in range(0, len(mine), size):
         part = {name: rows[mine[start : start + size]].to(model.device) for name, rows in batch.items()}

@@ -81,7 +81,8 @@ def whiten(vectors: np.ndarray) -> np.ndarray:
 
     On a small corpus, word2vec leaves nearly all the spread in a few directions, and words look alike.
     """
-    known, result = vectors.any(1), np.zeros_like(vectors)
+    known = vectors.any(1)
+    result = np.zeros_like(vectors)
     if known.sum() > 1:
         directions = np.linalg.svd(vectors[known] - vectors[known].mean(0), full_matrices=False)[0]
         result[known, : directions.shape[1]] = normalize(directions)
