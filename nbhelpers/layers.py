@@ -28,14 +28,31 @@ __all__ = [
 
 
 def load_bert(encoder: str) -> tuple[Any, Any]:
-    """transformers' own tokenizer and model, for an encoder's short name, hub id or folder."""
+    """Load transformers' own tokenizer and model.
+
+    Args:
+        encoder: A short name, hub id or folder.
+
+    Example:
+        >>> tokenizer, bert = layers.load_bert("bert-tiny")
+    """
     from nbhelpers.networks.encoder import load_encoder  # slow to import, and most chapters need none
 
     return load_tokenizer(encoder), load_encoder(encoder)
 
 
 def trained_bert(model: Model) -> tuple[Any, nn.Module, nn.Linear]:
-    """The encoder, the dense layer and the first task's classifier of a BERT that classifies from [CLS]."""
+    """Take a trained BERT apart.
+
+    Args:
+        model: One that classifies from [CLS].
+
+    Returns:
+        Its encoder, its dense layer, and its first task's classifier.
+
+    Example:
+        >>> bert, dense, classifier = layers.trained_bert(nb.load_model(run.path))
+    """
     network: Any = cast(NeuralModel, model.classifier).networks[0]
     head = network.heads[0]
     classifier = nn.Linear(network.body.width, len(head.bias))

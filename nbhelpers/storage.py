@@ -21,7 +21,14 @@ DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
 
 
 def make_folder(folder: Path) -> None:
-    """Make a folder and its missing parents, closed to other accounts. One that exists stays as it is."""
+    """Make a folder and its missing parents, closed to other accounts. One that exists stays as it is.
+
+    Args:
+        folder: The folder.
+
+    Example:
+        >>> chapter.make_folder(study.path / "figures")
+    """
     for each in reversed([folder, *folder.parents]):
         if not each.is_dir():
             each.mkdir(PRIVATE, exist_ok=True)

@@ -20,22 +20,21 @@ RESERVED = ("id", "patient", "text", "split")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Documents and their labels.
+    """Documents and their labels. Made by `nb.load_corpus`. Each Series is aligned with `documents`.
 
-    name: the dataset, or the file's name without its folder.
-    documents: id, patient, text, then a column a task (str, or a sorted list of str; missing = unlabelled).
-    tasks: each task's kind, in column order.
-    evidence: id, task, label, start, end: character spans of `text` that justify a label.
-    titles: task, label, title.
-    split: an official or user-given split, aligned with `documents`.
-    dates: each document's date, aligned with `documents`, when the split is to go by date.
-    notes: what the loader left out or changed, as {sentence: count}. Never a cell's content; a
-        document of a folder goes by its file's name.
-    facilities: each document's hospital, aligned with `documents`, where that is known.
-    checked: true for the rows that coders corrected, aligned with `documents`. Being the hard cases, they
-        are fitted on, but never set confidence, cut-offs or a ranking.
-    places: where a person finds each document ("row 3", "message 3", its file), aligned with `documents`.
-    where: for some of the notes, all the places that they are about.
+    Attributes:
+        name, synthetic: The dataset or the file's name, and whether its reports are invented.
+        documents: id, patient, text, then a column a task: a label, a sorted list of labels, or missing.
+        tasks: Each task's kind, "single" or "multi", in column order.
+        evidence: id, task, label, start, end: character spans of `text` that justify a label.
+        titles: task, label, title.
+        split, dates: An official or given split, or the dates to split by.
+        facilities: Each document's hospital, where that is known.
+        checked: True for the rows that coders corrected. Being the hard cases, they are fitted on, but never
+            set confidence, cut-offs or a ranking.
+        notes: What the loader left out or changed, as {sentence: count}. Never a cell's content.
+        places, where: Where a person finds each document ("row 3", "message 3", its file), and for some notes
+            all the places that they are about.
     """
 
     name: str

@@ -63,12 +63,23 @@ THEME: dict[Any, Any] = {
 
 
 def style() -> None:
-    """Give your own matplotlib and seaborn figures the study's look."""
+    """Give your own matplotlib and seaborn figures the study's look.
+
+    Example:
+        >>> plots.style()
+    """
     plt.rcParams.update(THEME)
 
 
 def show(figure: Figure) -> None:
-    """Display a figure in 256 colours, which look the same and take under half the room in a notebook."""
+    """Display a figure in 256 colours, which look the same and take under half the room in a notebook.
+
+    Args:
+        figure: The figure, which is then closed.
+
+    Example:
+        >>> plots.show(plots.strategies())
+    """
     full, small = BytesIO(), BytesIO()
     figure.savefig(full, format="png", bbox_inches="tight")
     plt.close(figure)
@@ -78,19 +89,40 @@ def show(figure: Figure) -> None:
 
 
 def colour(model: str) -> str:
-    """The colour of a model's family: BERT, CNN, HiSAN, the models of terms, ensemble or other."""
+    """Give the colour of a model's family: BERT, CNN, HiSAN, the models of terms, ensemble or other.
+
+    Args:
+        model: A model's name.
+
+    Example:
+        >>> plots.colour("cnn")
+    """
     return _family(model)[0]
 
 
 def marker(model: str) -> str:
-    """The marker of a model's family."""
+    """Give the marker of a model's family, which tells it apart in greyscale.
+
+    Args:
+        model: A model's name.
+
+    Example:
+        >>> plots.marker("cnn")
+    """
     return _family(model)[1]
 
 
 def intervals(scores: pd.DataFrame, *, title: str | None = None) -> Figure:
-    """Dots with intervals from `study.scores()`: a row a run, a panel for each task and metric.
+    """Draw scores as dots with intervals: a row a run, and a panel for each task and metric.
 
     A task with more than three metrics shows its headline one. The majority baseline is a dashed line.
+
+    Args:
+        scores: What `study.scores` gives.
+        title: In place of the usual one.
+
+    Example:
+        >>> plots.intervals(study.scores(metrics="headline"))
     """
     panels = _panels(scores, ["value"], "study.scores()")
     runs = [run for run in scores["run"].unique() if run != "majority"]
@@ -116,7 +148,15 @@ def intervals(scores: pd.DataFrame, *, title: str | None = None) -> Figure:
 
 
 def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure:
-    """Paired differences from `study.compare()`: filled marks are real, hollow ones may be chance."""
+    """Draw paired differences. Filled marks are real, and hollow ones may be chance.
+
+    Args:
+        comparison: What `study.compare` gives.
+        title: In place of the usual one.
+
+    Example:
+        >>> plots.differences(study.compare(metrics="headline"))
+    """
     panels = _panels(comparison, ["reference", "difference", "p_adjusted"], "study.compare()")
     runs = list(comparison["run"].unique())
     title = title or "Paired differences with 95% intervals"
@@ -142,7 +182,15 @@ def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure
 
 
 def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
-    """Training loss and validation score by epoch. Linear models have no epochs and are left out."""
+    """Draw the training loss and the val score by epoch.
+
+    Args:
+        runs: The runs. Those without epochs are left out.
+        title: In place of the usual one.
+
+    Example:
+        >>> plots.learning_curves(study.runs)
+    """
     runs = list(runs.values() if isinstance(runs, dict) else runs)
     corpus = next((run.corpus for run in runs if getattr(run, "corpus", None)), None)
     runs = [run for run in runs if len(run.history)]
@@ -177,7 +225,14 @@ def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
 
 
 def strategies(*models: str) -> Figure:
-    """A drawing of how each of these models, or of all, cuts a document and joins the parts."""
+    """Draw how models cut a document and join the parts.
+
+    Args:
+        *models: Their names; by default all that have a drawing.
+
+    Example:
+        >>> plots.strategies("bert-first", "bert-max-pool")
+    """
     refuse_unknown("drawing", models, ROUTES)
     models = models or tuple(ROUTES)
     across = min(len(models), 3)

@@ -43,7 +43,14 @@ summary {{ cursor: pointer }}
 
 
 class Report:
-    """Each method but `section` and `save` also displays what it adds."""
+    """A self-contained HTML page. Each method but `section` and `save` also displays what it adds.
+
+    Args:
+        title: The page's title.
+
+    Example:
+        >>> report = nb.Report("Our models")
+    """
 
     def __init__(self, title: str) -> None:
         self.title = title
@@ -51,19 +58,39 @@ class Report:
         self._parts = self._sections[""]
 
     def section(self, heading: str, note: str = "") -> None:
-        """Start a section afresh, with a note for readers who lack the notebook's prose.
+        """Start a section afresh.
 
-        The heading "" is the top of the page, so a summary can be written last.
+        Args:
+            heading: Its heading. "" is the top of the page, so a summary can be written last.
+            note: Markdown for readers who lack the notebook's prose.
+
+        Example:
+            >>> report.section("Scores", "On the test reports.")
         """
         self._parts = self._sections[heading] = [f"<h2>{escape(heading)}</h2>"] if heading else []
         self._parts.append(_html(note))
 
     def say(self, markdown: str) -> None:
-        """A computed sentence. Pass users' names through `chapter.quote`."""
+        """Add a sentence.
+
+        Args:
+            markdown: The sentence. Pass users' names through `chapter.quote`.
+
+        Example:
+            >>> report.say(f"There are {len(study.runs)} runs.")
+        """
         self._add(_html(markdown), {"text/markdown": markdown})
 
     def table(self, table: pd.DataFrame, *, folded: str | None = None) -> None:
-        """A table in full; with `folded`, closed under that caption until it is clicked."""
+        """Add a table, in full.
+
+        Args:
+            table: The table.
+            folded: A caption under which it stays closed until it is clicked.
+
+        Example:
+            >>> report.table(study.scores(), folded="Every score")
+        """
         with pd.option_context("display.max_colwidth", None):
             html = table.to_html(border=0, na_rep="–", float_format="{:.3f}".format, classes="tex2jax_ignore")
         html = "<div>" + "".join(line.strip() for line in html.split("\n")) + "</div>"
@@ -72,7 +99,14 @@ class Report:
         self._add(html, {"text/html": html})
 
     def figure(self, figure: "Figure") -> None:
-        """A matplotlib figure, which is then closed. Its title describes it to those who cannot see it."""
+        """Add a matplotlib figure, and close it.
+
+        Args:
+            figure: The figure. Its title describes it to those who cannot see it.
+
+        Example:
+            >>> report.figure(plots.intervals(study.scores()))
+        """
         import matplotlib.pyplot as plt
 
         image = BytesIO()
@@ -84,6 +118,14 @@ class Report:
         self._add(html, {"image/png": data, "text/plain": title})
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Example:
+            >>> report.save("models.html")
+        """
         body = "\n".join(part for parts in self._sections.values() for part in parts)
         with staged(Path(path).expanduser()) as draft:
             draft.write_text(_PAGE.format(title=escape(self.title), body=body), encoding="utf-8")

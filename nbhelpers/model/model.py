@@ -122,6 +122,7 @@ class Model:
         return self.answers(*self.read(raw), index)
 
     def answers(self, cleaned: Sequence[str], found: dict[str, np.ndarray], index: pd.Index) -> pd.DataFrame:
+        """What `predict` gives, from what `read` gave."""
         is_empty = np.array([not text for text in cleaned], bool)
         columns: dict[str, Any] = {}
         for name, task in self.specs.items():
@@ -261,7 +262,17 @@ class Model:
         }
 
     def trained_on(self, texts: Iterable[str]) -> list[bool]:
-        """Whether each raw text, spacing and case aside, was in the study's train or val split."""
+        """Say which texts the model has learnt from, spacing and case aside.
+
+        Args:
+            texts: Raw texts.
+
+        Returns:
+            For each, whether it was in the study's train or val split.
+
+        Example:
+            >>> model.trained_on(["Left breast: ductal carcinoma."])
+        """
         return np.isin(text_hashes(texts), self.doubt_rules.trained).tolist()
 
     def read(self, raw: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:

@@ -20,6 +20,14 @@ class NgramFilters(nn.Module):
 
     A filter's response to an n-gram is a sum of n terms, one a word. Reports repeat their words, so each
     term is worked out once for each distinct word and then looked up.
+
+    Args:
+        m: The width of a word vector.
+        filters: The number of filters.
+        n: The words that a filter spans.
+
+    Example:
+        >>> layers.NgramFilters(m=8, filters=4, n=3)(table, index)
     """
 
     def __init__(self, m: int, filters: int, n: int) -> None:

@@ -33,8 +33,15 @@ def dense(inputs: int, outputs: int) -> nn.Linear:
 class Head(nn.Module):
     """A subclass is built as `Kind(width, labels)`, and adds `self.bias` to its logits.
 
-    pooled: whether it reads the body's summaries (a window's [CLS], a document's vector), not its tokens.
-    method: the name under which `shares` is offered as an explanation, for a head that is not pooled.
+    Attributes:
+        pooled: Whether it reads the body's summaries (a window's [CLS], a document's vector), not its tokens.
+        method: The name under which `shares` is offered as an explanation, if it is not pooled.
+
+    Args:
+        labels: The number of labels.
+
+    Example:
+        >>> class Mine(layers.Head): ...  # docs/extending.md has a whole one
     """
 
     pooled = False
@@ -62,7 +69,15 @@ class _LinearHead(Head):
 
 
 class MeanPool(_LinearHead):
-    """Average the window vectors, then classify. With one position it is a plain linear layer."""
+    """Average the window vectors, then classify. With one position it is a plain linear layer.
+
+    Args:
+        d: The width of a state.
+        labels: The number of labels.
+
+    Example:
+        >>> layers.MeanPool(d=8, labels=3)(states, mask)
+    """
 
     pooled = True
 
@@ -75,7 +90,15 @@ class MeanPool(_LinearHead):
 
 
 class MaxPool(_LinearHead):
-    """Classify each window, then keep each label's highest logit."""
+    """Classify each window, then keep each label's highest logit.
+
+    Args:
+        d: The width of a state.
+        labels: The number of labels.
+
+    Example:
+        >>> layers.MaxPool(d=8, labels=3)(states, mask)
+    """
 
     pooled = True
 
@@ -89,7 +112,15 @@ class MaxPool(_LinearHead):
 
 
 class TargetAttention(_LinearHead):
-    """Gao's Equation 1: softmax(T K' / sqrt(d)) V, then a linear layer."""
+    """Gao's Equation 1: softmax(T K' / sqrt(d)) V, then a linear layer.
+
+    Args:
+        d: The width of a state.
+        labels: The number of labels.
+
+    Example:
+        >>> layers.TargetAttention(d=8, labels=3)(states, mask)
+    """
 
     method = "target-attention"
 
@@ -110,7 +141,17 @@ class TargetAttention(_LinearHead):
 
 
 class LabelAttention(Head):
-    """Gao's Equation 2: softmax(M K' / sqrt(d)) V W^c + b^c, with a row of M for each label."""
+    """Gao's Equation 2: softmax(M K' / sqrt(d)) V W^c + b^c, with a row of M for each label.
+
+    Args:
+        d: The width of a state.
+        labels: The number of labels.
+        width: The width of K, V and M.
+        gain: How large M and W^c start.
+
+    Example:
+        >>> layers.LabelAttention(d=8, labels=3, width=4)(states, mask)
+    """
 
     method = "label-attention"
 
@@ -158,7 +199,15 @@ class LabelAttention(Head):
 
 
 class CamlAttention(_LinearHead):
-    """CAML (Mullenbach et al. 2018): each label has a query, and an output vector of its own."""
+    """CAML (Mullenbach et al. 2018): each label has a query, and an output vector of its own.
+
+    Args:
+        d: The width of a state.
+        labels: The number of labels.
+
+    Example:
+        >>> layers.CamlAttention(d=8, labels=3)(states, mask)
+    """
 
     method = "label-attention"
 

@@ -15,7 +15,18 @@ from nbhelpers.settings import HisanSettings
 
 
 class HisanLevel(nn.Module):
-    """One level. Its input is a table (rows, m) and an index (groups, n) into it, where 0 is padding."""
+    """One level. Its input is a table (rows, m) and an index (groups, n) into it, where 0 is padding.
+
+    Args:
+        m: The width of an input vector.
+        size: The width of Q, K and V, over all heads.
+        heads: The number of attention heads.
+        dropout: Its rate.
+        pooled: Whether target attention follows the self-attention.
+
+    Example:
+        >>> layers.HisanLevel(m=8, size=8, heads=2)(table, index)
+    """
 
     def __init__(self, m: int, size: int, heads: int, *, dropout: float = 0, pooled: bool = True) -> None:
         super().__init__()

@@ -112,7 +112,10 @@ def code_file(
         table: A table that goes with HL7 or a folder.
 
     Returns:
-        Counts of what was done, which hold no text or identifier: see `Coded`.
+        Counts, which hold no text or identifier: `documents`, `needs_review` and `reasons`; `answers`, and
+        `answers_saved`, those that need no look; `by_hand`, the tasks without a cut-off; `fields`, by task;
+        `check` and `summary`, the verdicts by the input's own labels; `profile`, `warnings`, `notes` and
+        `path`.
 
     Example:
         >>> nb.code_file(model, "new.xlsx", output="coded.xlsx", text="Report", id="Accession").reasons

@@ -75,11 +75,31 @@ class Published:
             raise InputError(f"{path} is not valid TOML: {error}.") from None
 
     def choices(self, dataset: str) -> dict[str, Any]:
-        """The preset, encoder, subset and number of training documents of a dataset that has results."""
+        """Say what a dataset's results share.
+
+        Args:
+            dataset: A dataset of the plan, such as "tcga".
+
+        Returns:
+            The preset, encoder, subset and number of training documents.
+
+        Example:
+            >>> nb.Published().choices("tcga")
+        """
         return read_record(self._path(dataset, CHOICES))
 
     def runs(self, dataset: str) -> pd.DataFrame:
-        """A row for each finished run and seed: name, seed, model, tasks, settings, seconds, machine, ..."""
+        """List the finished runs.
+
+        Args:
+            dataset: A dataset of the plan, such as "tcga".
+
+        Returns:
+            A row a run and seed: name, seed, model, tasks, settings, seconds, machine, and more.
+
+        Example:
+            >>> nb.Published().runs("tcga")
+        """
         if dataset not in self.plan["dataset"]:
             raise unknown("published dataset", dataset, self.plan["dataset"])
         records = [read_record(path) for path in sorted(self._path(dataset).glob("*.*.json"))]
@@ -88,11 +108,33 @@ class Published:
         )
 
     def documents(self, dataset: str) -> pd.DataFrame:
-        """The val and test documents by id: patient, split, length in pieces, and each task's truth."""
+        """List the val and test documents, without their text.
+
+        Args:
+            dataset: A dataset of the plan, such as "tcga".
+
+        Returns:
+            By id: patient, split, length in pieces, and each task's truth.
+
+        Example:
+            >>> nb.Published().documents("tcga")
+        """
         return _read(self._path(dataset, "documents.parquet")).set_index("id")
 
     def answers(self, dataset: str, name: str, seed: int = 0) -> pd.DataFrame:
-        """By id, each task's answer and confidence, and any probabilities that were kept, as `task:label`."""
+        """Give one run's answers.
+
+        Args:
+            dataset: A dataset of the plan, such as "tcga".
+            name: The run's name in the plan.
+            seed: Its seed.
+
+        Returns:
+            By id, each task's answer and confidence, and any probabilities that were kept, as `task:label`.
+
+        Example:
+            >>> nb.Published().answers("tcga", "cnn", seed=1)
+        """
         table = _read(self._path(dataset, f"{name}.{seed}.parquet"))
         return table.set_axis(self.documents(dataset).index)
 

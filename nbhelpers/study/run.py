@@ -209,17 +209,20 @@ class Run:
         return True
 
     def scored(self, name: str, split: str, ids: Any = None) -> Predictions:
+        """A task's labelled documents, or those among `ids`, ready for the metrics."""
         saved = self.documents(split)
         rows = np.arange(len(saved)) if ids is None else np.flatnonzero(saved["id"].isin(ids))
         truth = labels_of(saved[f"truth-{self.tasks.index(name)}"].iloc[rows])
         return predictions(self.task(name), self.array(name, split)[rows], truth, saved["patient"].iloc[rows])
 
     def task(self, name: str) -> Task:
+        """A task with this run's labels and threshold."""
         if name not in self.tasks:
             raise unknown("task", name, self.tasks)
         return Task(**self._model["tasks"][self.tasks.index(name)])
 
     def documents(self, split: str) -> pd.DataFrame:
+        """A split's saved rows: id, patient, share_read, and truth-<task number>."""
         if split not in SCORED:
             raise unknown("split", split, SCORED)
         if split not in self.splits:

@@ -72,7 +72,18 @@ def _matrix(found: Iterable[Found], keys: pd.Index) -> sparse.csr_array:
 
 @dataclass(eq=False, repr=False)
 class Features:
-    """With `idf`, sublinear TF-IDF of unit length. Without it, 1 where a term occurs at all."""
+    """Texts as a matrix of terms: 1 where a term occurs or, with `idf`, sublinear TF-IDF of unit length.
+
+    Args:
+        cleaning: How the texts were cleaned, "gao" or "light".
+        terms: The vocabulary.
+        idf: Each term's weight, or None.
+        letters: The length of a fragment; 0 takes words and pairs.
+        text_rules: Their version.
+
+    Example:
+        >>> layers.Features("gao", ["left", "left lung"], None)(["left lung"]).toarray()
+    """
 
     cleaning: str
     terms: list[str]

@@ -64,6 +64,6 @@ def test_a_gpu_is_logged_once_and_does_without_cudnn_attention(monkeypatch, caps
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a made-up card")
     torch.backends.cuda.enable_cudnn_sdp(True)
-    assert {machine.join(NeuralSettings(device=name)).type for name in ("auto", "cuda")} == {"cuda"}
+    assert {machine.init_device(NeuralSettings(device=name)).type for name in ("auto", "cuda")} == {"cuda"}
     assert capsys.readouterr().out == "Networks train on a made-up card.\n"
     assert not torch.backends.cuda.cudnn_sdp_enabled()

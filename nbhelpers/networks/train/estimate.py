@@ -13,7 +13,7 @@ from nbhelpers.networks.readers import Reader
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.fit import examples_of, prepare
-from nbhelpers.networks.train.machine import autocast, half_precision
+from nbhelpers.networks.train.machine import autocast, half_precision, init_device
 from nbhelpers.settings import NeuralSettings
 
 _TIMED_STEPS = 3

@@ -7,6 +7,7 @@ import nbhelpers as nb
 from nbhelpers.networks.network import Network
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
+from nbhelpers.networks.train.machine import init_device
 
 SITE = ["lung", None, "colon", "skin", "lung", None]
 CODES = [["Q1", "Q3"], ["Q2"], None, [], ["Q1", "Q2", "Q5"], None]
