@@ -7,9 +7,11 @@ SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13)
 CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python)
 RUN := $(BIN)/python -m nbhelpers run
 DEMO := $(foreach name,$(sort $(notdir $(wildcard notebooks/[0-9][0-9]_*.ipynb))),demo-$(firstword $(subst _, ,$(name))))
+# The tests' networks are too small to keep several cores busy, so each core takes files of its own.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 HALF_THE_CORES := import joblib; print(max(joblib.cpu_count(only_physical_cores=True) // 2, 1))
 
-.PHONY: study test gpu-check lab bench outputs results install $(DEMO)
+.PHONY: study test quick gpu-check lab bench outputs results install $(DEMO)
 
 study: install
 ifdef ARGS
@@ -21,6 +23,7 @@ endif
 
 # The demo's networks are too small to keep several cores busy, so two notebooks run at a time.
 # Each waits for those whose runs it shows. 13 adds a run, so it follows those that show them all.
+# 00 and 18 need none, and are left for when a core falls idle.
 $(DEMO): demo-%:
 	@$(RUN) $*
 demo-02 demo-06: demo-01
@@ -28,15 +31,19 @@ demo-03: demo-02
 demo-04: demo-03
 demo-05: demo-04
 demo-07: demo-06
-demo-11 demo-12: demo-07
+demo-11 demo-12: demo-03 demo-07
 demo-08 demo-09 demo-10: demo-05 demo-07
 demo-13: demo-08 demo-09 demo-10
-demo-14: demo-11 demo-12 demo-13
+demo-14: demo-13
 demo-15 demo-16: demo-14
 demo-17: demo-16
+demo-00 demo-18: demo-10
 
 test: install .venv/.fresco
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: install .venv/.fresco
+	$(PYTEST) -m "not slow" $(ARGS)
 
 gpu-check: install
 	bash scripts/gpu_check.sh

@@ -138,7 +138,7 @@ def test_changing_the_document_and_the_method_changes_the_heat_map(chromium, tmp
 def test_a_multilabel_answer_and_whole_controls_in_a_narrow_window(chromium, tmp_path):
     study = nb.Study.create(tmp_path / "runs/demo", nb.load_corpus("synthetic", documents=80), preset="smoke")
     run, _ = study.train("tfidf"), study.train("bert-first")
-    code = "import nbhelpers as nb, nbhelpers.display.explorer\nstudy = nb.Study.open('runs/demo')\n"
+    code = "import nbhelpers as nb\nstudy = nb.Study.open('runs/demo')\n"
     code += "nb.explorer.show(study, [study.train('tfidf'), study.train('bert-first')])"
 
     with opened(of_one_cell(code), tmp_path, chromium) as page:

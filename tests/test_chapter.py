@@ -264,12 +264,12 @@ def test_an_executed_copy_starts_where_its_job_did(opening, make_study, tmp_path
 
 def test_a_varied_run_keeps_its_other_settings_and_stays_out_of_the_tables(make_study, monkeypatch):
     study, shown = make_study("study"), []
-    run = study.train("keywords", min_documents=2, seed=3)
+    run = study.train("keywords", min_documents=3, seed=3)
     monkeypatch.setattr(chapter, "say", shown.append)
     chapter.vary(study, run, model=None)
     assert shown == ["Nothing is changed yet, so nothing was trained."]
     chapter.vary(study, run, model="tfidf")
-    assert "on the val split" in shown[1] and "`tfidf (min_documents=2, seed=3)`" in shown[1]
+    assert "on the val split" in shown[1] and "`tfidf (min_documents=3, seed=3)`" in shown[1]
     assert study.runs == [run]
 
 

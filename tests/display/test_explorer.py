@@ -153,7 +153,7 @@ def test_patient_text_is_shown_only_on_request(tmp_path, monkeypatch, live):
     monkeypatch.setattr(explorer, "display", displayed.append)
     monkeypatch.setattr(explorer, "show_widget", displayed.append)
     monkeypatch.setattr(explorer, "headless", lambda: not live)
-    monkeypatch.setattr(explorer, "Explorer", lambda *args: built.append(1) or real(*args))
+    monkeypatch.setattr(explorer, "Explorer", lambda *args, **kw: built.append(1) or real(*args, **kw))
     explorer.show(study)
     assert "show_text" in displayed[0].data and not built
     explorer.show(study, show_text=True)

@@ -19,7 +19,7 @@ from nbhelpers.study import catalogue
 
 def forget_heads():
     for name in catalogue.CATALOGUE.keys() - set(catalogue.BUILT_IN):
-        del catalogue.CATALOGUE[name]
+        del catalogue.STRATEGIES[name]
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ def test_data_dir_defaults_to_the_datasets_name(monkeypatch):
     [
         ("tgca", {}, "Did you mean 'tcga'"),
         ("mimic-4", {}, "Did you mean 'mimic4'"),
-        ("tcga", {"text": "Report"}, "option 'text'.*Choose from: data_dir, merge"),
+        ("tcga", {"text": "Report"}, "option 'text'.*Choose from: data_dir, subset, merge"),
         ("mimic3", {"top_code": 50}, "Did you mean 'top_codes'"),
         (FRAME, {"text": "Report", "label": "Site"}, "Did you mean 'labels'"),
         (FRAME, {"labels": "Site"}, "needs the option 'text'"),

@@ -91,7 +91,7 @@ def test_the_folder_holds_no_pickle(trained):
 
 
 def test_the_same_request_retrains_nothing(trained, monkeypatch, encoder_copy):
-    monkeypatch.delattr(trainer, "judge")
+    monkeypatch.delattr(trainer, "calibrate")
     bert, keywords = trained.runs
     machine = {"device": "cpu", "precision": "float32", "tokens_per_pass": 7, "processes": 3}
     assert trained.train("bert-first", tasks=["site"], activation_checkpointing=True, **machine) == bert

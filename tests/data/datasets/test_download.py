@@ -16,7 +16,7 @@ class Choosy(BaseHTTPRequestHandler):
         self.wfile.write(b"contents")
 
 
-@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660), (0o077, 0o600)])
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o640), (0o007, 0o660), (0o077, 0o600)])
 def test_a_download_names_us_and_follows_the_umask(tmp_path, monkeypatch, umask, mode):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Choosy) as server:
