@@ -17,7 +17,7 @@ study: install
 ifdef ARGS
 	$(RUN) $(ARGS)
 else
-	@OMP_NUM_THREADS=$$($(BIN)/python -c '$(HALF_THE_CORES)') $(MAKE) --no-print-directory -j2 $(DEMO)
+	@OMP_NUM_THREADS=$$($(BIN)/python -c '$(HALF_THE_CORES)') $(MAKE) --silent -j2 $(DEMO)
 	@printf '\nDone. Run `make lab`, open runs/demo/notebooks, and start with 01_data_prep.\n'
 endif
 
@@ -31,7 +31,8 @@ demo-03: demo-02
 demo-04: demo-03
 demo-05: demo-04
 demo-07: demo-06
-demo-11 demo-12: demo-03 demo-07
+demo-11: demo-02 demo-07
+demo-12: demo-03 demo-07
 demo-08 demo-09 demo-10: demo-05 demo-07
 demo-13: demo-08 demo-09 demo-10
 demo-14: demo-13

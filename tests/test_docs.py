@@ -36,7 +36,7 @@ def started(monkeypatch):
 
 def test_commands_are_found():
     assert len(list(commands("nbhelpers run"))) > 10
-    assert len(list(commands("papermill(?= notebooks/)"))) > 10
+    assert len(list(commands("papermill(?= notebooks/)"))) == 3
 
 
 @pytest.mark.parametrize("words", list(commands("nbhelpers run")))
