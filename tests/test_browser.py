@@ -20,6 +20,8 @@ from playwright.sync_api import expect, sync_playwright
 import nbhelpers as nb
 from nbhelpers.registry.entries import read_coded
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 PATIENCE = 300  # seconds: a bound for a hang, far above what a slow machine needs
 LAB_SETTINGS = {

@@ -17,6 +17,8 @@ from nbhelpers import chapter, start
 from nbhelpers.display import text
 from nbhelpers.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 DEMO = 'study_dir: str = "runs/demo"'
 CELL = "seeds: list[int] = [0]\nepochs: int | None = None\njoint: bool | None = None"
 

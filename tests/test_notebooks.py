@@ -23,6 +23,8 @@ import nbhelpers as nb
 from nbhelpers.cli import folders, jobs, main
 from nbhelpers.data.datasets import tcga
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
 MARKER = "canary"  # one piece in BERT's vocabulary, so a list of pieces gives it away too

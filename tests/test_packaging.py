@@ -6,6 +6,7 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -43,6 +44,7 @@ def test_the_command_line_and_a_chapter_start_without_torch_or_papermill():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_the_papers_load_no_code_for_files_or_the_registry(tmp_path):
     code = """
 import sys, nbhelpers as nb, nbhelpers.cli
@@ -76,7 +78,7 @@ STAGES = [
     "cli",
 ]
 FOUNDATIONS = ["errors", "progress", "storage", "settings"]
-LIBRARIES_OWN = ["_attn_implementation"]
+LIBRARIES_OWN = ["_attn_implementation", "_replace", "_fields"]  # a NamedTuple's are public
 
 
 def modules():
@@ -103,6 +105,4 @@ def test_no_module_uses_another_s_private_names():
         names = [a.name for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
         names += [n.attr for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) != "self"]
         used += [(path.name, name) for name in names if name.startswith("_") and not name.endswith("__")]
-    assert {name for _, name in used} <= {"_replace", "_fields", *LIBRARIES_OWN}, (
-        used
-    )  # a NamedTuple's are public
+    assert {name for _, name in used} <= set(LIBRARIES_OWN), used

@@ -16,6 +16,8 @@ from nbhelpers.study import catalogue
 from nbhelpers.study.published import runs_of, verdict
 from nbhelpers.study.reproducing import Reproduction
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PUBLISHED = nb.Published()
 PLAN = PUBLISHED.plan

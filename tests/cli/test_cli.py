@@ -12,6 +12,8 @@ import pytest
 from nbhelpers.cli import folders, main, runner
 from nbhelpers.errors import AuditFailed, InputError
 
+pytestmark = pytest.mark.slow
+
 STUDY = 'study_dir: str = "runs/demo"\n'
 TRAINS = STUDY + "seeds: list[int] = [0]\nepochs: int | None = None\nsettings: dict = {}\n"
 refresh_outputs = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "refresh_outputs.py"))["main"]

@@ -168,6 +168,7 @@ def larger(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["hisan", "cnn-ml"])
+@pytest.mark.slow
 def test_top_words_find_the_planted_evidence(larger, name):
     run = larger.train(name, tasks=["site"], epochs=10, patience=10, learning_rate=2e-2, dropout=0.0)
     model, found, chance = nb.load_model(run.path), [], []

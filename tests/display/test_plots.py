@@ -96,6 +96,7 @@ def test_learning_curves_ring_the_best_epoch_of_each_part():
     assert "epochs" in plots.learning_curves([linear]).axes[0].texts[0].get_text()
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_each_figure_once(monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     cells = [

@@ -73,7 +73,7 @@ def test_an_encoder_s_links_and_shards_stay_inside_it(encoder_copy, tmp_path):
     weights = (encoder_copy / "model.safetensors").rename(tmp_path / "outside.safetensors")
     index = {"metadata": {}, "weight_map": {"pooler.dense.bias": str(weights)}}
     (encoder_copy / "model.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(nb.InputError, match="cannot load.*checkpoint index"):
+    with pytest.raises(nb.InputError, match=r"cannot load.*checkpoint index"):
         load_encoder(str(encoder_copy))
     Path(encoder_copy, "model.safetensors").symlink_to(weights)
     with pytest.raises(nb.InputError, match="link to outside"):

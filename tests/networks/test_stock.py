@@ -11,6 +11,8 @@ import nbhelpers as nb
 from nbhelpers.networks import stock
 from nbhelpers.networks.encoder import blank_encoder, encoder_config, load_encoder, load_masked_model
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 1}
 IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
 # BigBird is sparse above 28 tokens here, as it is above 704 with the published sizes.

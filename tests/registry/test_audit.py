@@ -131,6 +131,7 @@ def test_other_files_are_refused(month, new, tmp_path):
             nb.audit(source)
 
 
+@pytest.mark.slow
 def test_a_sort_that_leaves_the_record_behind_changes_nothing(month, type_in, sort_visible, libreoffice):
     path = type_in(month(audit_share=0.6, include_text=True), agreeing)
     type_in(path, lambda row: {"site_coder": "C99"} if row["row"] % 5 == 0 else None)

@@ -10,6 +10,8 @@ import nbhelpers as nb
 from nbhelpers.cli import main
 from nbhelpers.registry.entries import read_coded
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(tmp_path, monkeypatch, capfd):

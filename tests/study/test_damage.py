@@ -9,6 +9,8 @@ import pytest
 import nbhelpers as nb
 from nbhelpers.storage import FORMAT, staged
 
+pytestmark = pytest.mark.slow
+
 
 def truncate(file):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])

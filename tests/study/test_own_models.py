@@ -47,6 +47,7 @@ class Mean(nb.layers.Head):
         return self.linear((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)) + self.bias
 
 
+@pytest.mark.slow
 def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,8 @@ from nbhelpers.storage import claimed
 from nbhelpers.study import reproducing
 from nbhelpers.study.reproducing import Reproduction
 
+pytestmark = pytest.mark.slow
+
 PLAN = """
 [dataset.own]
 scored = ["site", "findings"]

@@ -16,6 +16,8 @@ import nbhelpers as nb
 from nbhelpers.networks.train import loop
 from nbhelpers.study import run as run_module
 
+pytestmark = pytest.mark.slow
+
 # Each job is a process of its own, forked before torch has worked, so that the slow imports happen once.
 JOBS = """
 import json, os, signal, sys

@@ -7,6 +7,8 @@ import pytest
 import nbhelpers as nb
 from nbhelpers.study.catalogue import BUILT_IN, CATALOGUE
 
+pytestmark = pytest.mark.slow
+
 FILLER = ["the", "specimen", "is", "received", "in", "formalin", "and", "shows"]
 SIDES = ["left", "right"]
 QUICK = {"epochs": 7, "batch_size": 8, "dropout": 0, "max_gradient_norm": 1}

@@ -9,6 +9,8 @@ import nbhelpers as nb
 from nbhelpers.networks.encoder import load_encoder, load_masked_model
 from nbhelpers.networks.train import loop, pretraining
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"pretrain_epochs": 2, "tasks": "side"}
 
 
