@@ -26,6 +26,7 @@ from nbhelpers.data.datasets import tcga
 pytestmark = pytest.mark.slow
 
 NOTEBOOKS = folders.numbered(Path(__file__).parents[1] / "notebooks")
+ON_A_STUDY = NOTEBOOKS[1:18]  # 00 and 18 read no table; the test of reproducing searches them
 LOCAL_PATH = re.compile(r"(?<![\w./-])/(home|Users|root|tmp|work|opt|usr|var|mnt)/|\b[A-Z]:\\\\\w+\\\\")
 MARKER = "canary"  # one piece in BERT's vocabulary, so a list of pieces gives it away too
 PNG = re.compile(r"iVBORw0KGgo[A-Za-z0-9+/]+")  # base64, which can spell anything by chance
@@ -233,11 +234,10 @@ def passes(tmp_path_factory):
     """
     synthetic, marked = tmp_path_factory.mktemp("synthetic"), tmp_path_factory.mktemp("marked")
     solved = [answered(path, synthetic) for path in NOTEBOOKS]
+    small = {"preset": "smoke", "explained_documents": 4}
     with (
-        running(synthetic, solved, {"preset": "smoke"}, extras=False) as first,
-        running(
-            marked, NOTEBOOKS, {"preset": "smoke", "try_it": True, **marked_parameters(marked)}
-        ) as second,
+        running(synthetic, solved, small, extras=False) as first,
+        running(marked, ON_A_STUDY, {**small, "try_it": True, **marked_parameters(marked)}) as second,
     ):
         yield {"synthetic": first, "marked": second}
 
@@ -260,7 +260,7 @@ def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
     copies = sorted(study.glob("notebooks/*.ipynb"))
     skipped = re.findall(r"(\d\d)_\w+: skipped", (study.parent / "terminal.txt").read_text(encoding="utf-8"))
     assert skipped == ["16", "17"]  # they have no workbook; the test of three months searches them
-    assert sorted([copy.name[:2] for copy in copies] + skipped) == [path.name[:2] for path in NOTEBOOKS]
+    assert sorted([copy.name[:2] for copy in copies] + skipped) == [path.name[:2] for path in ON_A_STUDY]
     for copy in copies:
         assert_ran_cleanly(copy)
     assert (study / "model_choice.html").is_file()

@@ -23,7 +23,7 @@ from nbhelpers.settings import Settings
 
 def labels_of(column: pd.Series) -> list[Any]:
     """A task's column as a label or a list of labels for each document, and None where it is unlabelled."""
-    values = (list(value) if isinstance(value, list | np.ndarray) else value for value in column)
+    values = (list(value) if isinstance(value, list | np.ndarray) else value for value in column.tolist())
     return [value if isinstance(value, str | list) else None for value in values]
 
 

@@ -161,7 +161,7 @@ class Published:
         runs = self.runs(dataset)
         for name, seeds in runs.groupby("name"):
             if set(tasks) <= set(seeds["tasks"].iloc[0]):
-                n, test = self._resampled(dataset, str(name), tasks, lengths)
+                n, test = self._resampled(dataset, seeds, tasks, lengths)
                 val = np.mean([[each.get(task, np.nan) for task in tasks] for each in seeds["val_scores"]])
                 interval = score_interval(over_seeds(test, np.random.default_rng(0)), n)
                 about = seeds["model"].iloc[0], _encoders(seeds), len(seeds), n, val
@@ -206,10 +206,11 @@ class Published:
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
         spans = claim.get("lengths", [(0, np.inf)] * 2)
         rng = np.random.default_rng(0)
-        patients, found = zip(
-            *(self._resampled(dataset, name, tasks, span) for name, span in zip(names, spans, strict=True)),
-            strict=True,
-        )
+        patients, found = [], []
+        for name, span in zip(names, spans, strict=True):
+            count, scores = self._resampled(dataset, runs[runs["name"] == name], tasks, span)
+            patients.append(count)
+            found.append(scores)
         gaps = over_seeds(found[0], rng) - over_seeds(found[1], rng)
         difference, low, high = difference_interval(gaps, min(patients))
         encoder = _encoders(runs[runs["name"].isin(names)])
@@ -227,9 +228,9 @@ class Published:
         return dict(zip(_CLAIM[3:], values, strict=True))
 
     def _resampled(
-        self, dataset: str, name: str, tasks: Sequence[str], lengths: Sequence[float]
+        self, dataset: str, seeds: pd.DataFrame, tasks: Sequence[str], lengths: Sequence[float]
     ) -> tuple[int, np.ndarray]:
-        """-> the number of test patients, and the scores (seeds, 1 + resamples), on the same draws."""
+        """One method's runs -> the number of test patients, and the scores (seeds, 1 + resamples)."""
         documents = self.documents(dataset)
         folder = self._path(dataset)
         kept = (documents["split"] == "test") & documents["pieces"].between(
@@ -238,7 +239,7 @@ class Published:
         kept &= documents[list(tasks)].notna().any(axis=1)
         patients = tuple(documents["patient"][kept])
         found = []
-        for seed in self.runs(dataset).query("name == @name")["seed"]:
+        for name, seed in zip(seeds["name"], seeds["seed"], strict=True):
             path = folder / f"{name}.{seed}.parquet"
             counts = np.array([_counts(path, path.stat().st_mtime_ns, task)[:, kept] for task in tasks])
             shared, total = (counts @ _weights(patients)).swapaxes(0, 1)
