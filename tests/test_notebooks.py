@@ -214,7 +214,9 @@ def running(folder, notebooks, parameters, extras=True, **environment):
 
 
 def marked_parameters(folder):
-    marked_table().to_csv(folder / "table.csv", index=False)
+    table, same = marked_table(), ["Report", "Site", "Side", "Findings"]
+    table.loc[188:, same] = table.loc[:11, same].to_numpy()  # copies, under other patients
+    table.to_csv(folder / "table.csv", index=False)
     columns = {"text": "Report", "id": "Accession", "patient": "MRN", "labels": ["Site", "Side"]}
     return {"dataset": "table.csv", **columns, "multilabels": ["Findings"], "reports": "table.csv"}
 
