@@ -68,7 +68,7 @@ class Settings(BaseModel):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """Given or stored values as settings. One that a later release adds takes its default."""
+        """Given or stored values as settings. One that is missing takes its default."""
         cls.check(values)
         try:
             return cls.model_validate(values)

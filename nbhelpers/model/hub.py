@@ -123,9 +123,11 @@ def _cached(repository: str) -> Path | None:
         config = try_to_load_from_cache(repository, "config.json")
     except ValueError:  # no hub id
         return None
-    if isinstance(config, str) and _has_weights(Path(config).parent):
-        return Path(config).parent
-    return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    has_vocabulary = any(folder.glob("vocab.*")) or (folder / "tokenizer.json").exists()
+    return folder if has_vocabulary and _has_weights(folder) else None  # a download may have broken off
 
 
 def _fetch(repository: str) -> Path:

@@ -41,7 +41,7 @@ def store(
                     table.to_parquet(draft, index=False)
             about = {key: getattr(corpus, key) for key in ("name", "synthetic", "tasks", "notes")}
             about |= {"made": date.today().isoformat(), "split_by": "text", "facilities_kept": True}
-            # The preset's values are kept, so that a release with other values retrains nothing here.
+            # The preset's values are kept, so that an upgrade retrains nothing here.
             with staged(folder / "study.json") as draft:
                 write_record(draft, {**about, "choices": choices, "preset_values": values})
 

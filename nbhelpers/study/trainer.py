@@ -40,7 +40,7 @@ class Trainer:
     own: Any = None
 
     def finished(self) -> Run | None:
-        # By the stored request, not the folder's name: a later release with more settings names folders anew.
+        # By the stored request, not the folder's name: a new setting changes the names of new folders.
         wanted = self.request.id
         return next((run for run in finished_runs(self.study) if run.request.id == wanted), None)
 

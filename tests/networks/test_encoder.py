@@ -269,6 +269,8 @@ def test_a_cached_encoder_needs_no_network(monkeypatch, tiny_encoder, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.delattr(hub, "_fetch")
     assert hub.locate("Bio_ClinicalBERT") == snapshot
+    (snapshot / "vocab.txt").unlink()
+    assert not hub.is_here("bio-clinicalbert")
 
 
 @pytest.mark.parametrize(
