@@ -22,6 +22,33 @@ FAMILIES = {
     "cnn": "CNN",
     "hisan": "HiSAN",
 }
+# The README's sentences. Each {} is a contrast, with the verdict that the words take for granted.
+FINDINGS = {
+    "**Reading the whole report helps, if the model can pick out words.** With attention over every piece, "
+    "BERT gains {} over its first 510 pieces. Pooling a summary of each window shows no gain: {}.": [
+        ("bert-target", "bert-target-one-window", "held"),
+        ("bert-max-pool", "bert-first", "cannot be told"),
+    ],
+    "**How BERT's output is read matters as much.** On the same 510 pieces, attention gains {} over the "
+    "usual `[CLS]` summary.": [("bert-target-one-window", "bert-first", "held")],
+    "**HiSAN keeps up with the BERT that has attention:** {}. A CNN may fall a little behind: {}.": [
+        ("hisan", "bert-target", "held"),
+        ("cnn", "bert-target", "cannot be told"),
+    ],
+    "**Trees on word counts beat that BERT,** by {} when both read the same text.": [
+        ("trees", "bert-target-light", "held")
+    ],
+}
+PICTURED = {
+    "trees": "Trees on word counts",
+    "keywords": "Keywords",
+    "hisan": "HiSAN",
+    "cnn": "CNN",
+    "bert-target": "BERT, whole report, attention",
+    "bert-target-one-window": "BERT, first 510 pieces, attention",
+    "bert-max-pool": "BERT, whole report, max pooling",
+    "bert-first": "BERT, first 510 pieces, [CLS]",
+}
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -63,6 +90,20 @@ def scores(published: nb.Published, dataset: str, table: pd.DataFrame) -> pd.Dat
     )
 
 
+def findings(claims: pd.DataFrame) -> str:
+    by_runs, lines = claims.query("dataset == 'tcga'").set_index(["first", "second"]).to_dict("index"), []
+    for sentence, contrasts in FINDINGS.items():
+        gaps = []
+        for first, second, verdict in contrasts:
+            claim = by_runs[first, second]
+            if claim["verdict"] != verdict or claim["seeds"] < 3:
+                raise ValueError(f"{first} against {second} no longer supports: {sentence}")
+            points = (100 * claim[column] for column in ("difference", "low", "high"))
+            gaps.append("{:+.1f} ({:+.1f} to {:+.1f})".format(*points))
+        lines.append(f"- {sentence.format(*gaps)}")
+    return "\n".join(lines)
+
+
 def blocks(published: nb.Published) -> dict[str, str]:
     claims = published.claims()
     judged = claims[claims["verdict"] != "not run"]
@@ -78,7 +119,7 @@ def blocks(published: nb.Published) -> dict[str, str]:
         }
         for _, row in judged.iterrows()
     )
-    headlines = [claim["claim"] for claim in published.plan["claim"] if claim.get("headline")]
+    main = [claim["claim"] for claim in published.plan["claim"] if claim.get("headline")]
     alone = published.scores("tcga", ["histology", "t_stage"]).filter(like="alone-", axis=0)
     return {
         **{
@@ -89,7 +130,8 @@ def blocks(published: nb.Published) -> dict[str, str]:
         "alone": markdown(scores(published, "tcga", alone)),
         "best": markdown(best(published)),
         "claims": markdown(table),
-        "verdicts": markdown(table[table["Claim"].isin(headlines)].drop(columns="Contrast")),
+        "main": markdown(table[table["Claim"].isin(main)].drop(columns="Contrast")),
+        "findings": findings(judged.drop_duplicates(["dataset", "first", "second"])),
     }
 
 
@@ -119,8 +161,7 @@ if __name__ == "__main__":
         page.write_text(filled(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
     for path in NOTEBOOKS:
         nbformat.write(with_verdicts(path), path)
-    about, rows = published.plan["dataset"]["tcga"], whole(published, "tcga").reset_index()
-    figure = nb.plots.intervals(
-        rows.assign(task="", metric="mean accuracy", split="test"), title=about["title"]
-    )
+    rows = published.scores("tcga").loc[list(PICTURED)].rename(PICTURED).sort_values("value", ascending=False)
+    rows = rows.reset_index().assign(task="", metric="mean accuracy of eight tasks", split="test")
+    figure = nb.plots.intervals(rows, title="TCGA pathology reports, with 95% intervals")
     figure.savefig(ROOT / "docs" / "images" / "results.png", dpi=130)

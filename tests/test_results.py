@@ -127,7 +127,7 @@ def test_the_docs_hold_the_figures_of_the_published_runs():
         assert "<!-- end -->" in text and writer["filled"](text, blocks) == text, "run `make results`"
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     findings = readme.partition("## Findings")[2].partition("\n## ")[0]
-    assert {n for n in re.findall(r"0\.\d{3}", findings) if n not in json.dumps(blocks)} == set()
+    assert {n for n in re.findall(r"\d\.\d+", findings) if n not in json.dumps(blocks)} == set()
 
 
 def test_the_chapters_show_today_s_verdicts_and_between_them_all():
