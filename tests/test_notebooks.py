@@ -247,9 +247,10 @@ def passes(tmp_path_factory):
 @each_notebook
 def test_it_executes_with_every_exercise_answered(path, passes):
     study = passes["synthetic"]()
-    assert_ran_cleanly(study / "notebooks" / path.name)
-    log = (study / "logs" / f"{path.stem}.log").read_text(encoding="utf-8")
-    cells = code_cells(study / "notebooks" / path.name)
+    [copy] = study.glob(f"notebooks/{path.stem}*.ipynb")  # its name shows any changed parameter
+    assert_ran_cleanly(copy)
+    log = (study / "logs" / f"{copy.stem}.log").read_text(encoding="utf-8")
+    cells = code_cells(copy)
     for answer in (after for cell, after in pairwise(cells) if is_exercise(cell)):
         assert answer.outputs and not re.search(
             "Nothing is changed|nothing to compare", json.dumps(answer.outputs)
