@@ -2,6 +2,7 @@
 
 Format 1 has no checksums of predictions, lists common words in clear, and chose its cut-offs too hopefully.
 Format 2 counted copies of a report, and a patient's reports, as independent, and has fewer doubts.
+Format 3 reads as it is. Format 4 only adds values and fields that the release of format 3 would misread.
 """
 
 import os
@@ -18,7 +19,7 @@ from nbhelpers.data.copies import repeats, text_hashes, word_hash
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.data.statements import usual_statements
 from nbhelpers.settings import ENCODERS, HUB_ID, encoder_size, read_preset
-from nbhelpers.storage import FORMAT, read_json, read_record, reading
+from nbhelpers.storage import read_json, read_record, reading
 
 Record = dict[str, Any]
 
@@ -29,7 +30,7 @@ _NOT_A_CANCER = re.compile(r"benign|normal|negative|^non?\b|^not\b|^false$", re.
 
 def study_record(record: Record) -> Record:
     """`split_by` names what a split keeps whole, and `facilities_kept` is false if they were dropped."""
-    if record["format"] == FORMAT:
+    if record["format"] >= 3:
         return record
     record["preset_values"]["all"].setdefault("text_rules", 1)
     encoder = record["choices"]["encoder"]
@@ -44,7 +45,7 @@ def study_record(record: Record) -> Record:
 
 
 def run_record(record: Record) -> Record:
-    if record["format"] == FORMAT:
+    if record["format"] >= 3:
         return record
     request = record["request"]
     request.setdefault("family", _family(request["model"]))
@@ -54,7 +55,7 @@ def run_record(record: Record) -> Record:
 
 def model_record(record: Record, folder: Path) -> Record:
     """What model.json holds, but for its cut-offs, which `with_valid_cutoffs` judges."""
-    if record["format"] == FORMAT:
+    if record["format"] >= 3:
         return record
     record["settings"].setdefault("text_rules", 1)
     record.setdefault("family", _family(record["model"]))
@@ -80,7 +81,7 @@ def with_valid_cutoffs(record: Record, recalibrated: Record | None, folder: Path
     """The model's record with its run's newer cut-offs, or without any if they cannot be trusted."""
     if recalibrated:
         record = record | {"calibrations": answers_record(recalibrated)["calibrations"], "uncertified": False}
-    if (recalibrated or record)["format"] < FORMAT and (study := _study_of(folder)):
+    if (recalibrated or record)["format"] < 3 and (study := _study_of(folder)):
         record["uncertified"] |= _had_dependent_reports(study, record)
     if record["uncertified"]:
         for each in record["calibrations"]:

@@ -41,7 +41,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
 
     cleaning: Literal["gao", "light"] = "gao"
-    text_rules: Literal[1, 2, 3] = 3
+    text_rules: Literal[1, 2, 3, 4] = 4
     encoder: str = "bert-tiny"
     lowercase: bool | None = None
     first_pieces: CountOrOff = 0

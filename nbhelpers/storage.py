@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from nbhelpers.errors import InputError
 
-FORMAT = 3
+FORMAT = 4
 PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
 DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
 

@@ -25,7 +25,7 @@ from nbhelpers.data import rtf
 from nbhelpers.errors import InputError, unknown
 
 Mode = Literal["gao", "light"]
-NEWEST_RULES = 3
+NEWEST_RULES = 4
 
 
 class _Rule(NamedTuple):
@@ -274,8 +274,8 @@ def _rules_for(text: object, mode: str, version: int) -> list[_Rule]:
         )
     if mode not in _RULES:
         raise unknown("cleaning mode", mode, _RULES)
-    if version not in (1, 2, 3):
-        raise InputError(f"text_rules is {version!r}. Give 1, 2 or 3.")
+    if version not in range(1, NEWEST_RULES + 1):
+        raise InputError(f"text_rules is {version!r}. Give 1 to {NEWEST_RULES}.")
     return [rule for rule in _RULES[mode] if rule.since <= version <= rule.until]
 
 

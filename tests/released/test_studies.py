@@ -20,7 +20,7 @@ def unpack(version, folder, monkeypatch):
     return json.loads(Path("expected.json").read_text()) | {"format": version}
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def stored(request, tmp_path, monkeypatch):
     return unpack(request.param, tmp_path, monkeypatch)
 
@@ -134,7 +134,26 @@ def test_a_model_of_format_2_gains_the_doubts_that_it_holds_enough_for(second, e
     assert any(model.trained_on(second["text"])) != exported
 
 
-def test_runs_of_predictions_alone_are_found_and_scored(second):
+@pytest.mark.parametrize("folder", ["copies", "singles"])
+def test_format_3_keeps_its_cutoffs(folder, tmp_path, monkeypatch):
+    unpack(3, tmp_path, monkeypatch)
+    [run] = nb.Study.open(folder).runs
+    written = json.loads(Path(f"exported-{folder}/model.json").read_text())["calibrations"][0]["cutoffs"][40]
+    assert written is not None and not run.recalibrate()
+    for model in (run.path, f"exported-{folder}", run.export("again")):
+        assert nb.load_model(model).cutoff("site", 0.9) == written
+
+
+def test_every_run_of_format_3_keeps_its_id(tmp_path, monkeypatch):
+    unpack(3, tmp_path, monkeypatch)
+    runs = nb.Study.open("study").runs
+    assert len(runs) == 12
+    assert [run.request.id for run in runs] == [run.path.name for run in runs]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_runs_of_predictions_alone_are_found_and_scored(version, tmp_path, monkeypatch):
+    unpack(version, tmp_path, monkeypatch)
     study = nb.Study.open("study")
     count = len(study.runs)
     assert study.add_predictions("vendor", study.documents[["id", "site"]]).name == "vendor"

@@ -1,6 +1,6 @@
-"""How format-1.zip and format-2.zip were made, each by its own release: 4d8110b and b2f9532.
+"""How format-1.zip to format-3.zip were made, each by its own release: 4d8110b, b2f9532 and aceba9a.
 
-git worktree add ../release b2f9532 && PYTHONPATH=../release python tests/released/write_study.py
+git worktree add ../release aceba9a && PYTHONPATH=../release python tests/released/write_study.py
 """
 
 import json
@@ -109,7 +109,7 @@ def main(archive):
             "weights": model.explain(texts[0][:300], task="site").table["weight"].round(6).tolist(),
         }
     study.train("keywords", tasks=TASKS, **SMALL).export("exported")
-    if FORMAT == 2:
+    if FORMAT >= 2:
         write_what_format_2_added(study)
     Path("expected.json").write_text(json.dumps(expected))
     shutil.make_archive(archive, "zip")
