@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import string
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,16 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set NBHELPERS_TEST_DATA to the folder of open datasets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def needs_links(tmp_path_factory):
+    """Windows lets only some accounts make symbolic links, and Wine only pretends to."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to(__file__)
+    if not link.is_symlink():
+        pytest.skip("this account cannot make symbolic links")
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from nbhelpers.storage import digest, make_folder, staged
 
 # Raise this when tokenising changes, so that nothing made the old way is used.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)

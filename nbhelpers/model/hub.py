@@ -2,85 +2,60 @@
 
 import fnmatch
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.settings import ENCODERS, HUB_ID, short_name
-from nbhelpers.storage import digest, file_digest, read_json, refuse_links_out
+from nbhelpers.storage import digest, file_digest, read_json
 
 # Hub repositories also hold TensorFlow, Flax and ONNX copies, which are gigabytes that we never read.
-_SMALL_FILES = [
-    "config.json",
-    "tokenizer*.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-]
+_OPTIONS = ["config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"]
+_VOCABULARIES = ["vocab.*", "tokenizer.json", "[!.]*.model"]
 _SAFETENSORS, _TORCH_WEIGHTS = "model*.safetensors*", "pytorch_model*.bin*"
 _WEIGHTS = [_SAFETENSORS, _TORCH_WEIGHTS]
 _NOT_ARCHITECTURE = re.compile(
-    r"^model_type$|auto_map|_implementation|_config$|_path$|^transformers_weights$"
+    r"^(model_type|transformers_weights|return_dict)$|auto_map|_implementation|_config$|_path$"
 )
+_HUB_SECONDS = 10
 
 
 def locate(encoder: str) -> Path:
-    """The folder of a short name, a local folder or a hub id. The network is used only to fill the cache."""
-    name = ENCODERS.get(short_name(encoder), encoder)
-    folder = Path(name).expanduser()
-    if not (name and folder.is_dir()):
-        # "encoders/mine" has the form of a hub id, but beside a folder "encoders" it is a path.
-        beside = "/" in name and name not in ENCODERS.values() and folder.parent.is_dir()
-        if beside or not HUB_ID.fullmatch(name):
-            raise InputError(f"Encoder {encoder!r} is not a folder. Check the path and the working folder.")
-        folder = _cached(name) or _fetch(name)
-    # The hub's cache keeps a repository's files in blobs/, and links to them from snapshots/<commit>/.
-    in_cache = folder.resolve().parent.name == "snapshots"
-    refuse_links_out(folder, folder.resolve().parents[1] if in_cache else folder)
-    if not (folder / "config.json").is_file():
-        raise InputError(f"Encoder {encoder!r} has no config.json. Copy the whole folder again.")
-    if not _has_weights(folder):
-        raise InputError(f"Encoder {encoder!r} has no model.safetensors or pytorch_model.bin. Copy it again.")
-    return folder
+    """The folder of a local path, a short name or a hub id. The network is used only to fill the cache."""
+    if folder := _local(encoder):
+        return folder
+    repository = ENCODERS.get(short_name(encoder), encoder)
+    if not HUB_ID.fullmatch(repository):
+        raise InputError(
+            f"Encoder {encoder!r} is not a folder with a config.json. Check the path and the working folder, "
+            "or copy the whole folder again."
+        )
+    return _cached(repository) or _fetch(repository)
 
 
 def is_here(encoder: str) -> bool:
     """Whether `locate` would do without the network."""
-    if encoder not in ENCODERS and Path(encoder).expanduser().is_dir():
-        return True
-    return _cached(ENCODERS.get(encoder, encoder)) is not None
+    return bool(_local(encoder) or _cached(ENCODERS.get(encoder, encoder)))
 
 
 def fingerprint(encoder: str) -> str:
     """What tells encoders apart: a local folder's contents, wherever it lies, or else the name."""
-    folder = Path(encoder).expanduser()
-    if encoder in ENCODERS or not folder.is_dir():
+    if not (folder := _local(encoder)):
         return encoder
-    files = sorted({file for pattern in _SMALL_FILES + _WEIGHTS for file in folder.glob(pattern)})
+    files = _matching(folder, _OPTIONS + _VOCABULARIES + _WEIGHTS)
     return digest({file.name: file_digest(file) for file in files})
 
 
-def copy_without_weights(encoder: str, target: Path) -> None:
-    source = locate(encoder)
-    target.mkdir()
-    for pattern in _SMALL_FILES:
-        for file in source.glob(pattern):
-            shutil.copyfile(file, target / file.name)
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    try:
+def read_config(folder: Path) -> Any:
+    """A folder's configuration, as transformers' own."""
+    file = folder / "config.json"
+    with loading(str(file)):
         # Google's original BERT configs, BlueBERT's among them, name no model type.
-        config = {"model_type": "bert", **read_json(folder / "config.json")}
-    except (ValueError, TypeError):
-        config = {}
-    if not isinstance(config.get("vocab_size"), int):
-        raise InputError(f"{folder / 'config.json'} does not describe a text encoder. Copy the folder again.")
-    return config
+        stored = {"model_type": "bert", **read_json(file)}
+    return transformers_config(stored, file)
 
 
 def transformers_config(config: Mapping[str, Any], source: object) -> Any:
@@ -103,17 +78,26 @@ def loading(what: str) -> Iterator[None]:
     """Add the remedy to whatever transformers raises: each of its formats fails with a type of its own."""
     try:
         yield
-    except (ImportError, PermissionError):
+    except PermissionError:
         raise
     except Exception as error:
+        # Here torch's own message advises turning off the check that keeps a file from running code.
+        reason = "it is not a file of plain weights" if isinstance(error, UnpicklingError) else error
         raise InputError(
-            f"transformers cannot load {what} ({error}). Copy the folder again or, if a cell was "
-            "interrupted while transformers was being imported, restart the kernel."
-        ) from error
+            f"transformers cannot load {what} ({reason}). Copy the folder again. A Git clone holds only "
+            "pointers to its large files until you run `git lfs pull`. If a cell was interrupted while "
+            "transformers was being imported, restart the kernel."
+        ) from None
 
 
-def _has_weights(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
+def _local(encoder: str) -> Path | None:
+    """As in transformers, a folder comes before the hub's repository of the same name."""
+    folder = Path(encoder).expanduser()
+    return folder if encoder and (folder / "config.json").is_file() else None
+
+
+def _matching(folder: Path, patterns: list[str]) -> set[Path]:
+    return {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
 
 
 def _cached(repository: str) -> Path | None:
@@ -126,8 +110,8 @@ def _cached(repository: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    has_vocabulary = any(folder.glob("vocab.*")) or (folder / "tokenizer.json").exists()
-    return folder if has_vocabulary and _has_weights(folder) else None  # a download may have broken off
+    whole = _matching(folder, _VOCABULARIES) and _matching(folder, _WEIGHTS)  # a download may have broken off
+    return folder if whole else None
 
 
 def _fetch(repository: str) -> Path:
@@ -136,10 +120,10 @@ def _fetch(repository: str) -> Path:
 
     try:
         # With a time limit, since the download's own first request would wait for ever on a silent hub.
-        files = [file.rfilename for file in model_info(repository, timeout=10).siblings or []]
+        files = [file.rfilename for file in model_info(repository, timeout=_HUB_SECONDS).siblings or []]
         weights = _SAFETENSORS if fnmatch.filter(files, _SAFETENSORS) else _TORCH_WEIGHTS
         with disable_progress_bars():  # they are widgets, whose state a headless run would save
-            return Path(snapshot_download(repository, allow_patterns=[*_SMALL_FILES, weights]))
+            return Path(snapshot_download(repository, allow_patterns=[*_OPTIONS, *_VOCABULARIES, weights]))
     except Exception as error:  # the hub's errors and its HTTP client's share no other base
         if "/" not in repository:
             raise unknown(

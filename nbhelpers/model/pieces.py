@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from nbhelpers.model import hub
 from nbhelpers.storage import digest, read_json, write_json
 
 _PADDED_ROWS = 128  # embedding tables are often rounded up past the vocabulary
-_NAMES_FILES = re.compile(r"_files?$|_path$|^(auto_map|vocab|merges|init_inputs|sp_model_kwargs)$")
+_BERT_POSITIONS = 512
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
 _CHUNK = 256  # an Encoding is a hundred times the size of its ids, so few are alive at once
 
@@ -38,14 +37,11 @@ class Pieces:
 
     @classmethod
     def of(cls, encoder: str, *, lowercase: bool | None = None) -> Self:
-        """The tokenizer of a named encoder. With `lowercase=None` its vocabulary decides."""
-        folder = hub.locate(encoder)
-        config = hub.read_config(folder)
+        """The tokenizer of a named encoder. With `lowercase=None` it keeps its own casing."""
+        config = hub.read_config(hub.locate(encoder))
         loaded = load_tokenizer(encoder)
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
-        if lowercase is None:
-            lowercase = _is_uncased(tokenizer, folder)
-        if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        if lowercase is not None and isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
             tokenizer.normalizer.lowercase = lowercase
         elif lowercase:
             earlier = [tokenizer.normalizer] if tokenizer.normalizer else []
@@ -55,10 +51,11 @@ class Pieces:
             raise InputError(
                 f"Encoder {encoder!r} lacks a [CLS], [SEP], [PAD] or [UNK]. Choose a BERT-like one."
             )
-        positions = config.get("max_position_embeddings", 512)
-        if config["model_type"] in _OFFSET_POSITIONS:  # these count positions from just past the padding id
+        positions = getattr(config, "max_position_embeddings", _BERT_POSITIONS)
+        if config.model_type in _OFFSET_POSITIONS:  # these count positions from just past the padding id
             positions -= loaded.pad_token_id + 1
-        return cls(tokenizer, special[0], special[1], special[2], positions - 2, lowercase)
+        lowers = tokenizer.normalizer is not None and tokenizer.normalizer.normalize_str("A").islower()
+        return cls(tokenizer, special[0], special[1], special[2], positions - 2, lowers)
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Every piece of each text, uncut and without special tokens."""
@@ -119,17 +116,25 @@ def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny"
 
 def load_tokenizer(encoder: str) -> Any:
     from transformers import AutoTokenizer
+    from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
     folder = hub.locate(encoder)
-    config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
-    with hub.loading(f"the tokenizer of encoder {encoder!r}"), TemporaryDirectory() as scratch:
-        # From a copy, whose options name no file and no code: transformers would open or run them.
-        copy = Path(scratch, "tokenizer")
-        hub.copy_without_weights(encoder, copy)
-        for file in (copy / "tokenizer_config.json", copy / "special_tokens_map.json"):
-            if file.exists():
-                write_json(file, {k: v for k, v in read_json(file).items() if not _NAMES_FILES.search(k)})
-        loaded = AutoTokenizer.from_pretrained(copy, config=config, trust_remote_code=False)
+    config = hub.read_config(folder)
+    # With `vocab` and `merges`, a folder's options could name any file on this machine as its vocabulary.
+    options = {"config": config, "trust_remote_code": False, "vocab": None, "merges": None}
+    with hub.loading(f"the tokenizer of encoder {encoder!r}"):
+        loaded = AutoTokenizer.from_pretrained(folder, **options)
+        # An old BERT folder that states no casing is lowercased even if it is cased, as Bio_ClinicalBERT is.
+        guessed = getattr(loaded, "do_lower_case", False) and "do_lower_case" not in get_tokenizer_config(
+            folder
+        )
+        if guessed and any(re.fullmatch("[A-Z][A-Za-z]*", piece) for piece in loaded.get_vocab()):
+            loaded = AutoTokenizer.from_pretrained(folder, do_lower_case=False, **options)
+    if not loaded.is_fast:
+        raise InputError(
+            f"Encoder {encoder!r} has a tokenizer that is written in Python ({type(loaded).__name__}), which "
+            "can be neither stored with a model nor traced back to the text. Choose another encoder."
+        )
     # Some encoders are published with thousands of rows to spare. But without its vocabulary file a
     # tokenizer still loads, and turns every word into [UNK]; and a copy that broke off ends within a line.
     spare, listed = config.vocab_size - len(loaded), folder / "vocab.txt"
@@ -142,13 +147,3 @@ def load_tokenizer(encoder: str) -> Any:
             "is cut short or belongs to another model: copy it again."
         )
     return loaded
-
-
-def _is_uncased(tokenizer: Tokenizer, folder: Path) -> bool:
-    stated = folder / "tokenizer_config.json"
-    if stated.is_file() and "do_lower_case" in (options := read_json(stated)):
-        return bool(options["do_lower_case"])
-    # transformers would lowercase here even for a cased vocabulary, such as Bio_ClinicalBERT's.
-    return not any(
-        piece.isalpha() and piece.isascii() and not piece.islower() for piece in tokenizer.get_vocab()
-    )

@@ -17,7 +17,7 @@ _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
 
 def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
     folder = hub.locate(encoder)
-    config = hub.transformers_config(hub.read_config(folder), folder / "config.json")
+    config = hub.read_config(folder)
     if (folder / "adapter_config.json").exists():  # transformers would load whatever model that names
         raise InputError(f"Encoder {encoder!r} holds an adapter. Merge it into its model, and save that.")
     for names, rate in [(_DROPOUTS, dropout), (_ATTENTION_DROPOUTS, attention_dropout)]:

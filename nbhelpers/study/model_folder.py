@@ -18,7 +18,7 @@ from nbhelpers.model.novelty import Profile
 from nbhelpers.model.task import Task
 from nbhelpers.model.view import View
 from nbhelpers.progress import log
-from nbhelpers.storage import digest, file_digest, folder_digests, read_record, refuse_links_out, write_record
+from nbhelpers.storage import digest, file_digest, folder_digests, read_record, write_record
 from nbhelpers.study import catalogue
 from nbhelpers.study.catalogue import FAMILIES
 
@@ -67,14 +67,13 @@ def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
 
 def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
     """What model.json holds, if it is whole."""
-    if check_files:
-        refuse_links_out(folder)
     record = _read_checked(folder / "model.json", _REMEDY)
     if check_files:
-        present = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
         for name, checksum in record["files"].items():
-            if name not in present or file_digest(folder / name) != checksum:
-                raise InputError(f"{folder / name} is missing or damaged. {_REMEDY}")
+            file = folder / name
+            inside = file.is_relative_to(folder) and ".." not in Path(name).parts
+            if not (inside and file.is_file() and file_digest(file) == checksum):
+                raise InputError(f"{file} is missing or damaged. {_REMEDY}")
     return migrate.model_record(record, folder)
 
 

@@ -1,7 +1,6 @@
-"""Someone else's model or encoder folder runs no code, and reaches no file outside itself."""
+"""Someone else's model or encoder folder runs no code. Links are followed; only what was loaded is saved."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -45,23 +44,47 @@ def test_a_model_s_own_code_is_never_run(exported, edit_json):
         nb.load_model(exported)
 
 
-def test_a_model_reaches_no_other_file(exported, tmp_path):
-    moved = (exported / "pieces.json").rename(tmp_path / "outside.json")
-    (exported / "pieces.json").symlink_to(moved)
-    with pytest.raises(nb.InputError, match="link to outside"):
+def as_links(folder, store):
+    """As DVC and git-annex leave a folder."""
+    store.mkdir()
+    for number, file in enumerate(list(folder.iterdir())):
+        file.symlink_to(file.rename(store / str(number)))
+
+
+def test_a_model_of_links_is_held_to_its_checksums(exported, tmp_path, needs_links):
+    before = nb.load_model(exported).predict("left lung")
+    as_links(exported, tmp_path / "store")
+    assert nb.load_model(exported).predict("left lung").equals(before)
+    (exported / "pieces.json").resolve().write_bytes(b"{}")
+    with pytest.raises(nb.InputError, match=r"pieces\.json is missing or damaged"):
         nb.load_model(exported)
-    (exported / "pieces.json").unlink()
-    (exported / "pieces.json").write_bytes(moved.read_bytes())
+
+
+def test_a_model_lists_only_its_own_files(exported, tmp_path):
+    (tmp_path / "outside.json").write_bytes(b"{}")
     resign(exported, ["../outside.json"])
     with pytest.raises(nb.InputError, match=r"outside\.json is missing"):
         nb.load_model(exported)
 
 
+def test_nothing_unread_is_copied_from_an_encoder_of_links(encoder_copy, tiny_study, tmp_path, needs_links):
+    as_links(encoder_copy, tmp_path / "store")
+    (private := tmp_path / "private.txt").write_bytes(b"CANARY")
+    for name in ("vocab.notes", "tokenizer.old.json", "merges.txt"):
+        (encoder_copy / name).symlink_to(private)
+    tiny_study.train("bert-first", encoder=encoder_copy, pretrain_epochs=0.2).export(tmp_path / "model")
+    written = [*(tmp_path / "model").iterdir(), *tiny_study.path.glob("encoders/pretrained-*/*")]
+    assert {"tokenizer_config.json", "pieces.json"} < {file.name for file in written}
+    for file in written:
+        assert not file.is_symlink()
+        assert b"CANARY" not in file.read_bytes() and tmp_path.name.encode() not in file.read_bytes()
+
+
 def test_an_encoder_s_options_name_no_code_and_no_other_file(encoder_copy, edit_json, tmp_path):
     before = Pieces.of(str(encoder_copy)).split("left lung")
     (encoder_copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (outside := tmp_path / "tokenizer.1.0.json").write_text("not to be read")
-    options = {"auto_map": OWN_CODE, "fast_tokenizer_files": [str(outside)], "vocab": str(outside)}
+    (outside := tmp_path / "outside.txt").write_text("not to be read")
+    options = {"auto_map": OWN_CODE, "vocab": str(outside), "vocab_file": str(outside)}
     (encoder_copy / "tokenizer_config.json").write_text(json.dumps(options))
     edit_json(encoder_copy / "config.json", lambda config: config.update(auto_map=OWN_CODE))
     assert Pieces.of(str(encoder_copy)).split("left lung") == before
@@ -69,12 +92,9 @@ def test_an_encoder_s_options_name_no_code_and_no_other_file(encoder_copy, edit_
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_encoder_s_links_and_shards_stay_inside_it(encoder_copy, tmp_path):
+def test_an_encoder_s_shards_stay_inside_it(encoder_copy, tmp_path):
     weights = (encoder_copy / "model.safetensors").rename(tmp_path / "outside.safetensors")
     index = {"metadata": {}, "weight_map": {"pooler.dense.bias": str(weights)}}
     (encoder_copy / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(nb.InputError, match=r"cannot load.*checkpoint index"):
-        load_encoder(str(encoder_copy))
-    Path(encoder_copy, "model.safetensors").symlink_to(weights)
-    with pytest.raises(nb.InputError, match="link to outside"):
         load_encoder(str(encoder_copy))

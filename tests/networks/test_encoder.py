@@ -1,5 +1,6 @@
 """Tiny folders with the quirks of real encoders."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -8,11 +9,13 @@ from types import SimpleNamespace
 import huggingface_hub
 import numpy as np
 import pytest
+import sentencepiece
 import torch
 import transformers
-from huggingface_hub.utils import filter_repo_objects
+from huggingface_hub import file_download
+from huggingface_hub.utils import XetFileData, filter_repo_objects
 from safetensors.torch import load_file, save_file
-from tokenizers import pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import nbhelpers as nb
 from nbhelpers.model import hub
@@ -229,7 +232,6 @@ def test_a_relative_path_that_is_missing_is_never_asked_of_the_hub(encoder_copy,
     monkeypatch.setattr(hub, "_fetch", lambda name: pytest.fail(f"{name} went to the hub"))
     monkeypatch.chdir(encoder_copy.parents[1])
     study = make_study("study", encoder="encoder/tiny")
-    assert "is not a folder" in refusal(study, "encoder/tiyn")
     assert make_study("study", encoder="encoder/tiny").encoder == study.encoder
     monkeypatch.chdir(study.path)
     for encoder in (None, "./elsewhere/tiny", Path("elsewhere/tiny"), Path("tiny"), "a/b/c"):
@@ -289,3 +291,101 @@ def test_only_one_copy_of_the_weights_is_fetched(monkeypatch, tiny_encoder, file
     monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: listing)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert hub.locate("someone/not-cached") == Path(tiny_encoder)
+
+
+def test_an_encoder_trains_from_a_cache_in_the_hub_s_default_layout(
+    monkeypatch, tiny_encoder, tiny_study, tmp_path, needs_links
+):
+    """The library's own code fills the cache, and puts the weights among its shared blobs."""
+
+    def metadata(*, filename, **_):
+        contents = Path(tiny_encoder, filename).read_bytes()
+        etag = hashlib.sha256(contents).hexdigest()
+        xet = XetFileData(file_hash=etag, refresh_route="") if filename.endswith(".safetensors") else None
+        return filename, etag, "0" * 40, len(contents), xet, None
+
+    def download(*, destination_path, filename, **_):
+        shutil.copyfile(Path(tiny_encoder, filename), destination_path)
+
+    cache = tmp_path / "hub"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr(file_download, "_get_metadata_or_catch_error", metadata)
+    monkeypatch.setattr(file_download, "_download_to_tmp_and_move", download)
+    for file in Path(tiny_encoder).iterdir():
+        huggingface_hub.hf_hub_download("someone/tiny", file.name)
+    monkeypatch.delattr(hub, "_fetch")
+
+    assert (hub.locate("someone/tiny") / "model.safetensors").resolve().is_relative_to(cache / "blobs")
+    cached = tiny_study.train("bert-first", encoder="someone/tiny", learning_rate=1e-3)
+    local = tiny_study.train("bert-first", learning_rate=1e-3)
+    np.testing.assert_array_equal(cached.probabilities("site"), local.probabilities("site"))
+
+
+def test_a_folder_comes_before_the_short_name_that_it_bears(encoder_copy, monkeypatch):
+    monkeypatch.chdir(encoder_copy.parent)
+    monkeypatch.delattr(hub, "_cached")
+    assert hub.locate("tiny") == Path("tiny")
+    contents = hub.fingerprint("tiny")
+    encoder_copy.rename("bert-tiny")
+    assert hub.locate("bert-tiny") == Path("bert-tiny")
+    assert hub.fingerprint("bert-tiny") == contents
+    Path("minilm").mkdir()  # a study, say
+    assert hub.fingerprint("minilm") == "minilm"
+
+
+@pytest.mark.parametrize(("asked", "piece"), [(None, "▁ALL"), (True, "▁all")])
+def test_a_tokenizer_s_own_casing_outranks_a_stale_option(tmp_path, write_bert, asked, piece):
+    """As paraphrase-multilingual-MiniLM-L12-v2 is published."""
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁all", "▁ALL"]
+    write_bert(tmp_path, vocabulary=pieces)
+    (tmp_path / "vocab.txt").unlink()
+    tokenizer = Tokenizer(models.Unigram([(each, -1.0) for each in pieces], 3))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    options = dict(zip(["cls_token", "pad_token", "sep_token", "unk_token"], pieces, strict=False))
+    options |= {"do_lower_case": True, "tokenizer_class": "PreTrainedTokenizerFast"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(options), encoding="utf-8")
+    loaded = Pieces.of(str(tmp_path), lowercase=asked)
+    assert (loaded.split("ALL"), loaded.lowercase) == ([piece], bool(asked))
+
+
+def test_a_sentencepiece_encoder_is_pretrained_and_trained(tmp_path, reports, tiny_study):
+    (folder := tmp_path / "albert").mkdir()
+    with (folder / "spiece.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(reports()["text"]),
+            model_writer=file,
+            vocab_size=45,
+            control_symbols=["[CLS]", "[SEP]", "[MASK]", "<pad>"],
+            minloglevel=2,
+        )
+    config = transformers.AlbertConfig(vocab_size=45, embedding_size=8, **SIZES)
+    transformers.AlbertForMaskedLM(config).save_pretrained(folder)
+    own = sentencepiece.SentencePieceProcessor(model_proto=(folder / "spiece.model").read_bytes())
+    assert Pieces.of(str(folder)).ids(["left lung ulcer"])[0].tolist() == own.encode("left lung ulcer")
+
+    run = tiny_study.train("bert-first", encoder=folder, pretrain_epochs=0.2)
+    [pretrained] = (tiny_study.path / "encoders").glob("pretrained-*")
+    shutil.rmtree(folder)
+    assert Pieces.of(str(pretrained)).split("left lung") == own.encode("left lung", out_type=str)
+    assert len(nb.load_model(run.path).predict(["left lung"])) == 1
+
+
+def test_a_saved_return_dict_is_passed_over(encoder_copy, edit_json, tiny_study):
+    edit_json(encoder_copy / "config.json", lambda config: config.update(return_dict=False))
+    run = tiny_study.train("bert-first", encoder=encoder_copy, pretrain_epochs=0.2)
+    assert len(nb.load_model(run.path).predict(["left lung"])) == 1
+
+
+def test_a_tokenizer_written_in_python_is_named(encoder_copy, tiny_study):
+    options = {"tokenizer_class": "BertJapaneseTokenizer"}
+    (encoder_copy / "tokenizer_config.json").write_text(json.dumps(options), encoding="utf-8")
+    assert "written in Python (BertJapaneseTokenizer)" in refusal(tiny_study, encoder_copy)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_git_lfs_pointer_gets_safe_advice(encoder_copy, tiny_study, name):
+    (encoder_copy / "model.safetensors").unlink()
+    (encoder_copy / name).write_bytes(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    assert "git lfs pull" in (message := refusal(tiny_study, encoder_copy)) and "weights_only" not in message

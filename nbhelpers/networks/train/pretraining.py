@@ -69,7 +69,7 @@ def pretrained(
         if main:
             shutil.rmtree(folder, ignore_errors=True)
             with staged(folder) as draft, quiet():
-                hub.copy_without_weights(settings.encoder, draft)
+                load_tokenizer(settings.encoder).save_pretrained(draft)
                 model.cpu().save_pretrained(draft)
                 about = {"encoder": Path(settings.encoder).name, "contents": hub.fingerprint(str(draft))}
                 write_record(draft / _RECORD, about | recipe | outcome)
@@ -108,6 +108,7 @@ def _train(
     progress = load_checkpoint(checkpoint, model, adam)
     schedule = loop.make_schedule("linear", adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
+    scaler.scale(torch.zeros((), device=device))  # sets its scale, on a process that gets no window too
     budget = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES)
     main = rank_and_size()[0] == 0
     saved = time.monotonic()

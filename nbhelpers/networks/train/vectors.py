@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from nbhelpers.errors import InputError
+from nbhelpers.progress import log
 
 _SENTENCE = 10_000  # gensim silently trains on no word past this position
 
@@ -34,17 +35,19 @@ def word2vec(documents: Sequence[np.ndarray], rows: int, *, size: int, passes: i
 def read_vectors(path: Path, vocabulary: Sequence[str]) -> np.ndarray:
     """The vocabulary's rows of a word2vec-format file; zeros for a word that it lacks.
 
+    Our words are in lower case. One that the file has only with capitals takes the first such vector.
     gensim would load all of it, and BioWordVec is 13 GB. As there, a name with `.bin` means binary.
     """
-    rows = {word.encode(): row for row, word in enumerate(vocabulary, start=2)}
+    rows = {word: row for row, word in enumerate(vocabulary, start=2)}
     binary = ".bin" in path.suffixes
     try:
         with cast(IO[bytes], gzip.open(path) if path.suffix == ".gz" else path.open("rb")) as stream:
             count, size = map(int, stream.readline(100).split())
             vectors = np.zeros((len(rows) + 2, size), np.float32)
             for word, values in _entries(stream, count, size, binary):
-                if word in rows:
-                    vectors[rows[word]] = np.frombuffer(values, "<f4") if binary else _numbers(values, size)
+                row = rows.get(word.lower())
+                if row and (word in rows or not vectors[row].any()):
+                    vectors[row] = np.frombuffer(values, "<f4") if binary else _numbers(values, size)
             # Reading to the end also makes gzip check its sum, and shows a text file that is named .bin.
             if stream.read(1024).strip() or not np.isfinite(vectors).all():
                 raise ValueError
@@ -54,11 +57,15 @@ def read_vectors(path: Path, vocabulary: Sequence[str]) -> np.ndarray:
             "size, then a vector for each word. A binary file, and no other, must have .bin in its name."
         ) from None
     if not vectors.any():
-        raise InputError(f"{path.name} holds none of this corpus's words. Check its language and casing.")
+        raise InputError(f"{path.name} holds none of this corpus's words. Check its language.")
+    found = int(vectors.any(1).sum())
+    log(
+        f"{path.name} has vectors for {found:,} of this corpus's {len(rows):,} words. Others start at random."
+    )
     return vectors
 
 
-def _entries(stream: IO[bytes], count: int, size: int, binary: bool) -> Iterator[tuple[bytes, bytes]]:
+def _entries(stream: IO[bytes], count: int, size: int, binary: bool) -> Iterator[tuple[str, bytes]]:
     for _ in range(count):
         if binary:
             word = b""
@@ -69,7 +76,7 @@ def _entries(stream: IO[bytes], count: int, size: int, binary: bool) -> Iterator
             word, _space, values = stream.readline().partition(b" ")
         if len(values) < (4 * size if binary else size):
             raise EOFError
-        yield word.lstrip(b"\n"), values
+        yield word.lstrip(b"\n").decode(errors="replace"), values
 
 
 def _numbers(line: bytes, size: int) -> np.ndarray:

@@ -105,3 +105,16 @@ def test_divergence_names_the_setting_and_leaves_no_folder(tiny_study):
     with pytest.raises(nb.InputError, match="pretrain_learning_rate"):
         tiny_study.train("bert-first", pretrain_epochs=9, pretrain_learning_rate=1e30)
     assert not list(tiny_study.path.glob("encoders/*"))
+
+
+def test_float16_steps_on_a_process_that_has_no_window(tiny_study, monkeypatch):
+    def nothing(model, *_):
+        """What `sum_gradients` leaves on such a process."""
+        for each in model.parameters():
+            each.grad = torch.ones_like(each)
+        return 0.0
+
+    monkeypatch.setattr(pretraining, "half_precision", lambda *_: torch.float16)
+    monkeypatch.setattr(pretraining, "_accumulate_gradient", nothing)
+    tiny_study.train("bert-first", **SHORT)
+    assert json.loads((folder_of(tiny_study) / "pretraining.json").read_bytes())["losses"] == [0, 0]

@@ -108,3 +108,10 @@ def test_whitening_parts_words_that_lay_along_one_direction():
     assert spread[0] < 1.3 * spread[-1] and not white[:2].any()
     np.testing.assert_allclose(np.linalg.norm(white[2:], axis=1), 1, rtol=1e-5)
     assert all(np.isfinite(whiten(alike[:rows])).all() for rows in (2, 3, 5))
+
+
+def test_capitals_stand_in_where_a_file_lacks_the_word_in_lower_case(tmp_path, capsys):
+    (tmp_path / "a.txt").write_text("5 1\nLung 1\nLUNG 2\nColon 3\ncolon 4\nÖdem 5\n", encoding="utf-8")
+    found = read_vectors(tmp_path / "a.txt", ["lung", "colon", "ödem", "skin"])
+    assert found[2:, 0].tolist() == [1, 4, 5, 0]
+    assert "3 of this corpus's 4 words" in capsys.readouterr().out
