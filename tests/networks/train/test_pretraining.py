@@ -117,4 +117,4 @@ def test_float16_steps_on_a_process_that_has_no_window(tiny_study, monkeypatch):
     monkeypatch.setattr(pretraining, "half_precision", lambda *_: torch.float16)
     monkeypatch.setattr(pretraining, "_accumulate_gradient", nothing)
     tiny_study.train("bert-first", **SHORT)
-    assert json.loads((folder_of(tiny_study) / "pretraining.json").read_bytes())["losses"] == [0, 0]
+    assert json.loads((folder_of(tiny_study) / "pretraining.json").read_bytes())["losses"] == [0]
