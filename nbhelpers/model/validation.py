@@ -1,6 +1,6 @@
 """What val decides: the score that training maximises, thresholds and calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,6 +34,28 @@ def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Seque
         [tuned(t, to_probabilities(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)]
     )
     return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
+
+
+def val_loss(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]]) -> float:
+    """Each task's mean log loss, summed. Unlike the score, it moves before any answer does."""
+    total = 0.0
+    for task, scores, truth in zip(tasks, logits, truths, strict=True):
+        true = task.matrix(truth)
+        if task.multilabel:
+            counted = np.array([value is not None for value in truth])
+            normaliser = np.logaddexp(0, scores).sum(axis=1)
+        else:
+            counted = true.sum(axis=1) > 0  # a class that train lacks has no logit
+            normaliser = special.logsumexp(scores, axis=1)
+        losses = normaliser - true.multiply(scores).sum(axis=1)
+        total += losses[counted].sum() / max(counted.sum(), 1)
+    return float(total)
+
+
+def best_epoch(history: Sequence[Mapping[Any, float]]) -> int:
+    """The place of the best val score, and among equal ones of the lowest val loss, where that is known."""
+    ranks = [(epoch["val_score"], -epoch.get("val_loss", np.inf)) for epoch in history]
+    return ranks.index(max(ranks))
 
 
 def outcomes(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any) -> Outcomes:

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from nbhelpers.model.validation import best_epoch
 from nbhelpers.storage import staged
 
 
@@ -24,8 +25,7 @@ class Progress:
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def stale_epochs(self) -> int:
-        scores = [epoch["val_score"] for epoch in self.history]
-        return len(scores) - 1 - scores.index(max(scores)) if scores else 0
+        return len(self.history) - 1 - best_epoch(self.history) if self.history else 0
 
 
 def save_checkpoint(path: Path, network: nn.Module, optimizer: Optimizer, progress: Progress) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import GradScaler, Tensor, nn
 from transformers import get_constant_schedule, get_linear_schedule_with_warmup
 
-from nbhelpers.model.validation import val_score
+from nbhelpers.model.validation import val_loss, val_score
 from nbhelpers.networks.network import Network, pass_budget, passes, run_network
 from nbhelpers.networks.readers import Reader, to_device
 from nbhelpers.networks.train.batches import Examples
@@ -47,7 +47,7 @@ def train_network(
     checkpoint: Path,
     title: str,
 ) -> list[dict[str, float]]:
-    """Leave the best epoch's weights in `network`, and return each epoch's loss, val score and seconds."""
+    """Leave the best epoch's weights in `network`, and return each epoch's losses, score and seconds."""
     device = init_device(settings)
     rank = rank_and_size()[0]
     adam = make_optimizer(network.to(device), settings)
@@ -86,10 +86,9 @@ def train_network(
             logits = predict_distributed(predict, val.documents)
         score = val_score(val.tasks, logits, val.truths)
         mean_loss = sum(all_gather(loss.item())) / len(batches)
+        on_val = {"val_score": score, "val_loss": val_loss(val.tasks, logits, val.truths)}
         seconds = time.monotonic() - started
-        progress.history.append(
-            {"epoch": epoch + 1, "loss": mean_loss, "val_score": score, "seconds": seconds}
-        )
+        progress.history.append({"epoch": epoch + 1, "loss": mean_loss, **on_val, "seconds": seconds})
         progress.loss = progress.seconds = 0.0
         if progress.stale_epochs() == 0:
             progress.best = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
@@ -133,6 +132,8 @@ def take_step(network: nn.Module, schedule: Any, scaler: GradScaler, max_norm: f
     """Move the weights along all processes' gradient, clipped to `max_norm` unless that is 0."""
     adam = schedule.optimizer
     sum_gradients(network)
+    # A process that had no document has scaled no loss, and torch makes its scale on first use.
+    scaler.scale(torch.zeros((), device=next(network.parameters()).device))
     if max_norm:
         scaler.unscale_(adam)
         nn.utils.clip_grad_norm_(network.parameters(), max_norm)

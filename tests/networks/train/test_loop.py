@@ -53,11 +53,38 @@ def test_an_epoch_holds_each_labelled_document_once(build_network):
 def test_the_best_epoch_is_kept_and_patience_ends_training(tiny_study, monkeypatch):
     scores = iter([0.1, 0.5, 0.5, 0.3, 0.1, 0.2])
     monkeypatch.setattr(loop, "val_score", lambda *_: next(scores))
+    monkeypatch.setattr(loop, "val_loss", lambda *_: 1.0)
     stopped, two_epochs = (tiny_study.train("cnn", epochs=epochs, patience=2) for epochs in (9, 2))
     assert stopped.history["val_score"].tolist() == [0.1, 0.5, 0.5, 0.3]
     assert stopped.probabilities("site").equals(two_epochs.probabilities("site"))
     monkeypatch.undo()
     assert not stopped.probabilities("site").equals(tiny_study.train("cnn").probabilities("site"))
+
+
+def test_a_falling_val_loss_carries_training_over_a_plateau(tiny_study, monkeypatch):
+    monkeypatch.setattr(loop, "val_score", lambda *_: 0.9)
+    losses = iter([5, 4, 3, 2, 3, 3, 5, 4, 3, 2])  # six epochs, then four
+    monkeypatch.setattr(loop, "val_loss", lambda *_: next(losses))
+    stopped, four_epochs = (tiny_study.train("cnn", epochs=epochs, patience=2) for epochs in (9, 4))
+    assert len(stopped.history) == 6
+    assert stopped.probabilities("site").equals(four_epochs.probabilities("site"))
+
+
+def test_the_val_loss_is_the_cross_entropy_of_the_labelled_documents(build_network):
+    tasks, rng = build_network("cnn")[3], np.random.default_rng(0)
+    logits = [rng.normal(size=(6, 5)).astype("float32") for _ in tasks]
+    examples = Examples([np.ones(3)] * 6, tasks, [SITE, CODES])
+    wanted = examples.loss(list(map(torch.from_numpy, logits)), examples.targets([*range(6)])) / 6
+    assert loop.val_loss(tasks, logits, [SITE, CODES]) == pytest.approx(wanted.item(), abs=1e-5)
+
+
+def test_a_process_without_a_document_takes_its_step_in_float16():
+    network = torch.nn.Linear(1, 1, bias=False)
+    before = network.weight.item()
+    network.weight.grad = torch.ones(1, 1)  # as if summed from the other processes
+    schedule = loop.make_schedule("constant", torch.optim.Adam(network.parameters()), 1, 0)
+    loop.take_step(network, schedule, torch.GradScaler("cpu"), 1.0)
+    assert network.weight.item() < before
 
 
 @pytest.mark.parametrize("done", [0, 5])
