@@ -13,7 +13,7 @@ import pandas as pd
 from measure import megabytes
 
 import nbhelpers as nb
-from nbhelpers.analysis.bootstrap import intervals
+from nbhelpers.analysis.bootstrap import Trained, intervals
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.study_data import predictions
 from nbhelpers.settings import Settings
@@ -62,7 +62,7 @@ def main(shape: str, share: float, folder: str) -> None:
         # An untrained head is near 0.5 everywhere: cut where it names as many codes as a real model would.
         cut = float(np.quantile(probabilities[:200], 1 - SHAPES[shape][3] / len(task.labels)))
         scored = predictions(replace(task, threshold=cut), probabilities, data.truth("code", "test"))
-        intervals(scored, metrics=["micro_precision", "micro_recall", "micro_f1", "macro_f1"])
+        intervals(Trained([[scored]]), metrics=["micro_precision", "micro_recall", "micro_f1", "macro_f1"])
     print("| Shape | Documents | Prepare, CPU s | Tokenise | Predict test | Bootstrap | Peak GB |")
     print("|", " | ".join([*cells, f"{megabytes() / 1024:.1f}"]), "|")
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import verdicts
+from nbhelpers.analysis.verdict import verdicts
 from nbhelpers.display.text import fence, link, quote, say
 from nbhelpers.errors import AuditFailed
+from nbhelpers.settings import MACHINE
 from nbhelpers.start import start
 from nbhelpers.storage import make_folder
 from nbhelpers.study.published import Published
@@ -36,6 +37,7 @@ _VERDICTS = {
     "worse": "is **worse**",
     "as good as": "is as good",
     "cannot be told": "cannot be told apart",
+    "no verdict": "gets no verdict",
 }
 
 
@@ -84,7 +86,13 @@ def findings(comparison: pd.DataFrame) -> None:
         lines.append(f"- {quote(first['task'])}, {first['metric']} against {against}:{clauses}")
     about = comparison.attrs
     where = f" on the {about['split']} split of {quote(about['corpus'])}" if "split" in about else ""
-    opening = f"Differences{where}, with 95% intervals:\n"
+    if "folds" in about:
+        where = f" over {about['folds']} folds of {quote(about['corpus'])}"
+    if about.get("about") == "methods":
+        opening = f"Differences between **methods**{where}. The 95% intervals cover the luck of training:\n"
+    else:
+        opening = f"Differences between **these trained models**{where}, with 95% intervals. "
+        opening += "Another seed may train a network differently.\n"
     say("\n".join([opening, *lines]) if lines else "There is nothing to compare.")
 
 
@@ -105,14 +113,17 @@ def on_real_reports(*topics: str) -> None:
         found = f"**{row['verdict']}**. {sides} is {gap}, {seeds}."
         if row["note"]:
             found += f" {row['note']}"
-        lines.append(f"- {row['claim']}: {'not run yet.' if row['verdict'] == 'not run' else found}")
+        claim = f"{row['claim']} ({row['paper']})" if row["paper"] else row["claim"]
+        lines.append(f"- {claim}: {'not run yet.' if row['verdict'] == 'not run' else found}")
     say("\n".join(lines))
 
 
 def _clause(row: dict[Any, Any]) -> str:
     if pd.isna(row["difference"]):
         return f"{quote(row['run'])} has no score"
-    interval = "no interval" if pd.isna(row["low"]) else f"{row['low']:+.3f} to {row['high']:+.3f}"
+    interval = (
+        "one seed, or one patient" if pd.isna(row["low"]) else f"{row['low']:+.3f} to {row['high']:+.3f}"
+    )
     if row["verdict"] == "cannot be told" and row["low"] * row["high"] > 0:
         interval += "; clear of zero, but the adjusted p is too high"
     return f"{quote(row['run'])} {_VERDICTS[row['verdict']]} ({row['difference']:+.3f}, {interval})"
@@ -175,8 +186,9 @@ def vary(study: Study, run: Run, **changes: Any) -> None:
     if not changes:
         say("Nothing is changed yet, so nothing was trained.")
         return
-    # A run's name lists the settings in which it differs from the preset.
-    own = {name: value for name, value in run.settings.items() if f"{name}=" in run.name}
+    preset = study.settings(run.model)
+    asked = run.request.settings.model_dump(mode="json")
+    own = {name: value for name, value in asked.items() if value != preset[name] and name not in MACHINE}
     request: dict[str, Any] = {"model": run.model, "tasks": run.tasks, "seed": run.seed}
     trial = study.train(scratch=True, **request | own | changes)
     findings(study.compare([trial], "val", reference=run, metrics="headline"))

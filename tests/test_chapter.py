@@ -128,7 +128,8 @@ def test_findings_put_each_verdict_into_words(monkeypatch):
         ("b", "r", "side", "accuracy", 1.0, nan, nan, nan),
     ]
     assert findings_of(rows, monkeypatch) == [
-        "Differences on the val split of `synthetic reports`, with 95% intervals:",
+        "Differences between **these trained models** on the val split of `synthetic reports`, with 95% "
+        "intervals. Another seed may train a network differently.",
         "",
         "- `<site>`, accuracy against `r`:",
         "  - `a` is **better** (+0.100, +0.050 to +0.150).",
@@ -138,7 +139,7 @@ def test_findings_put_each_verdict_into_words(monkeypatch):
         "  - `b` cannot be told apart (+0.100, +0.010 to +0.200; "
         "clear of zero, but the adjusted p is too high).",
         "- `grade`, accuracy against `r`: `a` has no score.",
-        "- `side`, accuracy against `r`: `b` cannot be told apart (+1.000, no interval).",
+        "- `side`, accuracy against `r`: `b` gets no verdict (+1.000, one seed, or one patient).",
     ]
     assert findings_of([], monkeypatch) == ["There is nothing to compare."]
 
@@ -148,7 +149,9 @@ def test_findings_name_the_split_that_was_compared(split, make_study, tmp_path, 
     study, shown = make_study(tmp_path / "study"), []
     monkeypatch.setattr(chapter, "say", shown.append)
     chapter.findings(study.compare([study.train("keywords")], split, reference="majority"))
-    assert shown[0].startswith(f"Differences on the {split} split of `{study.corpus}`")
+    assert shown[0].startswith(
+        f"Differences between **these trained models** on the {split} split of `{study.corpus}`"
+    )
 
 
 def test_the_baseline_is_the_closest_run_that_covers_the_tasks():

@@ -1,15 +1,14 @@
-"""From a score's resamples to its 95% interval.
+"""From what makes a score vary to its 95% interval. docs/metrics.md gives the reasons and the simulations."""
 
-Each function takes the value on the sample, followed by its value on each resample. Only their spread is
-used. Their percentiles (Gao et al., Appendix A) lie beside the estimate when resamples lose rare labels, and
-claim certainty when a sample holds no error.
-"""
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
-Z = float(special.ndtri(0.975))
+SIGNIFICANCE = 0.05
+Z = float(special.ndtri(1 - SIGNIFICANCE / 2))
 ROUNDING = 1e-12  # equal scores can differ by this much when summed in another order
+_SMALLEST_P = 1e-30
 
 Interval = tuple[float, float, float]  # the estimate, low and high
 
@@ -23,29 +22,107 @@ def exact_interval(right: float, total: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def standard_error(values: np.ndarray) -> float:
-    """Over the resamples in which the metric exists; NaN with fewer than two."""
-    defined = values[1:][np.isfinite(values[1:])]
-    return float(defined.std(ddof=1)) if len(defined) > 1 else np.nan
+@dataclass(frozen=True)
+class Estimate:
+    """A score, or the difference between two, with all that could have made it come out otherwise.
 
-
-def score_interval(values: np.ndarray, patients: int) -> Interval:
-    """The exact interval of as many independent answers as would vary this much (Korn and Graubard)."""
-    value = float(np.clip(values[0], 0, 1))
-    error = standard_error(values)
-    if np.isnan(value) or np.isnan(error):
-        return value, np.nan, np.nan
-    variance_of_one = value * (1 - value)
-    answers = variance_of_one / error**2 if min(error, variance_of_one) > 1e-7 else patients
-    return value, *exact_interval(value * answers, answers)
-
-
-def difference_interval(gaps: np.ndarray, patients: int) -> Interval:
-    """A normal interval, with the variance of about four more disagreements, as in Agresti and Min's.
-
-    Two runs that disagree on few patients of a sample may disagree on more of the next.
+    Attributes:
+        resampled: The value on the test patients, and then on each resample of them.
+        patients: How many there are.
+        step: How far one more error in the rarest class would move the value.
+        seeds: For each method whose training has luck, the score of each of its seeds.
+        without_fold: In cross-validation, the value with each fold left out in turn.
     """
-    gap = 0.0 if abs(gaps[0]) < ROUNDING else float(gaps[0])
-    half = Z * np.hypot(standard_error(gaps), Z / max(patients, 1))
-    low, high = np.clip([gap - half, gap + half], -1, 1).tolist()
-    return gap, low, high
+
+    resampled: np.ndarray
+    patients: int
+    step: float = 0.0
+    seeds: tuple[np.ndarray, ...] = ()
+    without_fold: np.ndarray | None = None
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """Both must come from the same resamples, so that the luck of the patients cancels."""
+        ours, theirs = self.without_fold, other.without_fold
+        return Estimate(
+            self.resampled - other.resampled,
+            min(self.patients, other.patients),
+            max(self.step, other.step),
+            self.seeds + other.seeds,
+            None if ours is None or theirs is None else ours - theirs,
+        )
+
+    def score_interval(self) -> Interval:
+        """The exact interval of as many independent answers as would vary this much (Korn and Graubard).
+
+        The resamples' percentiles (Gao et al., Appendix A) would claim certainty when no answer is wrong.
+        With one seed, the interval is that run's.
+        """
+        value = float(np.clip(self.resampled[0], 0, 1))
+        training = np.nan_to_num(self._training_margin(SIGNIFICANCE))
+        variance = self._patients_variance() + (training / Z) ** 2
+        if np.isnan(value) or np.isnan(variance):
+            return value, np.nan, np.nan
+        variance_of_one = value * (1 - value)
+        answers = variance_of_one / variance if min(variance, variance_of_one) > ROUNDING else self.patients
+        low, high = exact_interval(value * answers, answers)
+        below, above = np.hypot([value - low, high - value], Z * self.step).tolist()
+        return value, max(value - below, 0.0), min(value + above, 1.0)
+
+    def difference_interval(self) -> Interval:
+        """There is none if a method with luck has only one seed."""
+        gap = 0.0 if abs(self.resampled[0]) < ROUNDING else float(self.resampled[0])
+        margin = self._margin(SIGNIFICANCE)
+        low, high = np.clip([gap - margin, gap + margin], -1, 1).tolist()
+        return gap, low, high
+
+    def p_value(self) -> float:
+        """The level at which the interval of the difference just reaches zero, so the two always agree."""
+
+        def excess(log_level: float) -> float:
+            return self._margin(np.exp(log_level)) - abs(self.resampled[0])
+
+        if np.isnan(excess(0)):
+            return np.nan
+        if excess(0) >= -ROUNDING:
+            return 1.0
+        if excess(np.log(_SMALLEST_P)) <= 0:
+            return _SMALLEST_P
+        return float(np.exp(optimize.brentq(excess, np.log(_SMALLEST_P), 0)))
+
+    def _margin(self, level: float) -> float:
+        """Half the width of a difference's interval.
+
+        Two models that seldom disagree here may disagree more on the next sample. So the variance has about
+        four more disagreements (Agresti and Min), and one in the rarest class.
+        """
+        variance = self._patients_variance() + (Z / max(self.patients, 1)) ** 2 + self.step**2
+        return float(np.hypot(_t(self.patients - 1, level) * variance**0.5, self._training_margin(level)))
+
+    def _patients_variance(self) -> float:
+        defined = self.resampled[1:][np.isfinite(self.resampled[1:])]
+        return float(defined.var(ddof=1)) if len(defined) > 1 else np.nan
+
+    def _training_margin(self, level: float) -> float:
+        """What the luck of training adds.
+
+        It has a t of its own. One t for patients and seeds together trusts two seeds that happen to agree.
+        """
+        if self.without_fold is not None:
+            folds = len(self.without_fold)
+            of_the_mean = (folds - 1) * self.without_fold.var()  # the jackknife
+            shared_training = of_the_mean * folds / (folds - 1)  # Nadeau and Bengio's correction
+            beyond_patients = max(of_the_mean - self._patients_variance(), 0)
+            return _t(folds - 1, level) * float(beyond_patients + shared_training) ** 0.5
+        counts = np.array([len(scores) for scores in self.seeds])
+        if (counts < 2).any():
+            return np.nan
+        variances = np.array([scores.var(ddof=1) for scores in self.seeds]) / counts
+        if variances.sum() < ROUNDING:
+            return 0.0
+        freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()  # Welch and Satterthwaite
+        return _t(freedom, level) * float(variances.sum()) ** 0.5
+
+
+def _t(freedom: float, level: float) -> float:
+    """The two-sided quantile of Student's t."""
+    return abs(float(special.stdtrit(freedom, level / 2)))

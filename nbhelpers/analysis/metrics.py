@@ -23,6 +23,7 @@ AT_HALF = ("micro_precision_at_half", "micro_recall_at_half", "micro_f1_at_half"
 AREAS = {"roc_auc": label_areas, "micro_roc_auc": pooled_areas}
 BY_DOCUMENT = (*(f"precision_at_{k}" for k in CUTOFFS), "mean_average_precision")
 METRICS = (*MICRO, *MACRO, *AT_HALF, *AREAS, *BY_DOCUMENT)
+OVER_LABELS = (*MACRO, "macro_f1_at_half", "roc_auc")  # the means over labels
 SINGLE_LABEL = (*MICRO, "macro_f1", "macro_f1_all", "macro_f1_common", "roc_auc")
 
 Scores = dict[str, np.ndarray]  # metric -> (resamples,)
@@ -53,6 +54,23 @@ def label_counts(predictions: Predictions) -> dict[str, int]:
         "scored_by_auc": int(np.sum((cases > 0) & (cases < len(predictions.truth)))),
         "unseen": len(cases) - len(predictions.labels),
     }
+
+
+def rare_step(name: str, actual: csr_array, patients: np.ndarray, multilabel: bool) -> float:
+    """How far one more error among a metric's fewest cases would move it. `patients` are numbers.
+
+    Three cases of a class, all found, show no variance, and yet say little about the next one.
+    """
+    rows, labels = actual.nonzero()
+    if not rows.size:
+        return 0.0
+    once_a_patient = np.unique(patients[rows].astype(np.int64) * actual.shape[1] + labels)
+    cases = np.bincount(once_a_patient % actual.shape[1], minlength=actual.shape[1])
+    if name not in OVER_LABELS:  # where every document is a case, the number of patients says as much
+        return 1 / (cases.sum() + 1) if multilabel and name != "accuracy" else 0.0
+    cases = cases[actual.sum(axis=0) >= (COMMON if name == "macro_f1_common" else 1)]
+    averaged = actual.shape[1] if name in ("macro_f1_all", "macro_f1_caml") else len(cases)
+    return 1 / (averaged * (cases.min() + 1)) if len(cases) else 0.0
 
 
 def scorer(predictions: Predictions, names: Sequence[str]) -> Scorer:

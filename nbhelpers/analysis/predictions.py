@@ -20,8 +20,9 @@ class Predictions:
     probabilities: np.ndarray  # (documents, labels)
     truth: Truth  # may hold labels never seen in train: they count as errors
     multilabel: bool
-    threshold: float = 0.5  # a label is predicted when its probability is at least this
+    threshold: float | np.ndarray = 0.5  # the least probability to be predicted; or (documents, 1) of them
     patients: Sequence[str] | None = None  # the unit of resampling
+    folds: np.ndarray | None = None  # in cross-validation, the fold that answered each document
 
     def __post_init__(self) -> None:
         documents = len(self.truth)
@@ -36,11 +37,15 @@ class Predictions:
             raise InputError("Some probabilities are NaN. If training diverged, lower the learning rate.")
 
     @cached_property
+    def possible_labels(self) -> list[str]:
+        """The model's labels, then the true ones that it never saw."""
+        true = {label for row in _label_lists(self.truth, self.multilabel) for label in row}
+        return [*self.labels, *sorted(true.difference(self.labels))]
+
+    @cached_property
     def actual(self) -> csr_array:
-        """The truth as 0/1, (documents, possible labels): the model's labels, then the unseen ones."""
-        rows = _label_lists(self.truth, self.multilabel)
-        unseen = sorted({label for row in rows for label in row}.difference(self.labels))
-        return indicator(rows, [*self.labels, *unseen])
+        """The truth as 0/1, (documents, possible labels)."""
+        return indicator(_label_lists(self.truth, self.multilabel), self.possible_labels)
 
     def predicted(self, threshold: float | None = None) -> csr_array:
         """The model's answers as 0/1, shaped like `actual`."""
@@ -49,6 +54,19 @@ class Predictions:
             return sparse_ones(self.probabilities >= cut, self.actual.shape[1])
         columns = self.probabilities.argmax(axis=1)
         return _ones_at(np.arange(len(columns)), columns, self.actual.shape)
+
+
+def join_folds(parts: Sequence[Predictions]) -> Predictions:
+    """The folds' test documents end to end. Each keeps its own fold's labels and threshold."""
+    labels = sorted({label for part in parts for label in part.labels})
+    folds = np.repeat(np.arange(len(parts)), [len(part.truth) for part in parts])
+    probabilities = np.zeros((len(folds), len(labels)), np.float32)
+    for fold, part in enumerate(parts):
+        probabilities[np.ix_(folds == fold, np.searchsorted(labels, part.labels))] = part.probabilities
+    truth: list = [value for part in parts for value in part.truth]
+    patients = [patient for part in parts for patient in part.patients or ()]
+    thresholds = np.array([part.threshold for part in parts], np.float32)[folds, None]
+    return Predictions(labels, probabilities, truth, parts[0].multilabel, thresholds, patients, folds)
 
 
 def indicator(rows: Sequence[Iterable[str]], labels: Sequence[str]) -> csr_array:

@@ -19,11 +19,25 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from nbhelpers.analysis.bootstrap import MARGIN, SIGNIFICANCE
+from nbhelpers.analysis import labels
+from nbhelpers.analysis.intervals import SIGNIFICANCE
+from nbhelpers.analysis.verdict import MARGIN
 from nbhelpers.display.diagrams import ROUTES, draw_route
 from nbhelpers.errors import InputError, refuse_unknown
+from nbhelpers.model.validation import best_epoch
+from nbhelpers.study.run import Run
 
-__all__ = ["colour", "differences", "intervals", "learning_curves", "marker", "show", "strategies", "style"]
+__all__ = [
+    "colour",
+    "confusion",
+    "differences",
+    "intervals",
+    "learning_curves",
+    "marker",
+    "show",
+    "strategies",
+    "style",
+]
 
 # Okabe and Ito's colour-blind safe palette; the markers keep the families apart in greyscale.
 FAMILIES = {
@@ -181,6 +195,44 @@ def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure
     return figure
 
 
+def confusion(run: Run, *, task: str, split: str = "test", top: int = 15) -> Figure:
+    """Draw how often each true label got each answer. A cell's shade is its share of the row.
+
+    Args:
+        run: Any run.
+        task: One of its tasks.
+        split: "test" or "val".
+        top: How many of the commonest labels to show. The rest are joined as "(others)".
+
+    Example:
+        >>> figure = plots.confusion(run, task="site")
+    """
+    predictions = run.scored(task, split)
+    shown = list(labels.label_scores(predictions).index[:top])
+    names = [*shown, "(missed)", "(absent)", "(others)"]
+    pairs = labels.confusion(predictions)
+    sides = [pairs[side].where(pairs[side].isin(names), "(others)") for side in ("truth", "answer")]
+    counts = pairs["documents"].groupby(sides).sum().unstack(fill_value=0)
+    rows = [name for name in names if name in shown or name in counts.index]
+    columns = [name for name in names if name in shown or name in counts.columns]
+    counts = counts.reindex(index=rows, columns=columns, fill_value=0)
+    shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy(float)
+    side = 2 + 0.36 * len(columns) + LETTER * max(map(len, shown), default=0)
+    with _figure(max(side, 5), side, f"{run.name} on {task}, {split} split", run.corpus) as figure:
+        ax = figure.add_subplot(xlabel="answer", ylabel="truth")
+        if counts.empty:
+            _say(ax, "No document has a label.")
+            return figure
+        ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        ax.grid(False)
+        ax.set_xticks(range(len(columns)), columns, rotation=90, parse_math=False)
+        ax.set_yticks(range(len(rows)), rows, parse_math=False)
+        for row, column in np.argwhere(shares):
+            ink = "white" if shares[row, column] > 0.5 else "black"
+            ax.text(column, row, f"{counts.iat[row, column]}", ha="center", va="center", color=ink, size=8)
+    return figure
+
+
 def learning_curves(runs: Iterable[Any], *, title: str | None = None) -> Figure:
     """Draw the training loss and the val score by epoch.
 
@@ -317,7 +369,7 @@ def _curves(axes: Sequence[Axes], history: pd.DataFrame, look: dict[str, Any]) -
     for ax, column in zip(axes, ["loss", "val_score"], strict=True):
         ax.plot(history["epoch"], history[column], **look)
         if history["val_score"].notna().any():
-            kept = history.iloc[history["val_score"].argmax()]
+            kept = history.iloc[best_epoch(history.to_dict("records"))]
             ax.plot(kept["epoch"], kept[column], "o", color=look["color"], markersize=10, fillstyle="none")
 
 

@@ -11,30 +11,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import MARGIN, RESAMPLES, SEED_SPREAD, draw, numbered, over_seeds
-from nbhelpers.analysis.intervals import difference_interval, score_interval
-from nbhelpers.analysis.ranking import ratio
+from nbhelpers.analysis.bootstrap import Trained, estimates
+from nbhelpers.analysis.intervals import Estimate
+from nbhelpers.analysis.metrics import MICRO
+from nbhelpers.analysis.predictions import Predictions, indicator
+from nbhelpers.analysis.verdict import MARGIN, difference_table, verdicts
 from nbhelpers.data.corpus import label_set
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.storage import read_record
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE.parent / "results"
-_CLAIM = ["topic", "claim", "dataset", "first", "second", "seeds", "difference", "low", "high", "verdict"]
-_CLAIM += ["note", "encoder"]
 CHOICES = "choices.json"  # the preset, encoder and subset that all of a dataset's results share
-
-
-def verdict(low: float, high: float, floor: float = 0.0, *, one_seed: bool = False) -> str:
-    """The claim is that a difference lies above `floor`: zero or, for a claim of matching, below zero.
-
-    With one seed on a side the interval leaves out the luck of training, so it must clear that too.
-    """
-    luck = SEED_SPREAD if one_seed else 0.0
-    if low - luck > floor:
-        return "held"
-    return "did not hold" if high + luck < floor else "cannot be told"
+_CLAIM = ["topic", "claim", "paper", "dataset", "metric", "first", "second", "encoder", "seeds"]
+_CLAIM += ["difference", "low", "high", "verdict", "note"]
+_ANY_LENGTH = (0, np.inf)
+# What each of `nb.verdicts` means for a claim that one method beats another, or matches it.
+_IF_IT_BEATS = {"better": "held", "as good as": "did not hold", "worse": "did not hold"}
+_IF_IT_MATCHES = _IF_IT_BEATS | {"as good as": "held"}
+_NOTES = {
+    "as good as": f"The two are within {MARGIN} of each other.",
+    "no verdict": "A side has one seed, so the luck of its training is unknown.",
+}
 
 
 def sides_of(claim: dict[str, Any]) -> list[list[str]]:
@@ -46,6 +45,12 @@ def runs_of(claim: dict[str, Any]) -> set[str]:
     return {*first, *second}
 
 
+def records_in(folder: Path) -> dict[Path, dict[str, Any]]:
+    """Each finished run's record. A copy that a sync client left has another name, and is passed over."""
+    records = {path: read_record(path) for path in sorted(folder.glob("[!.]*.*[0-9].json"))}
+    return {path: each for path, each in records.items() if path.stem == f"{each['name']}.{each['seed']}"}
+
+
 @dataclass(frozen=True)
 class Published:
     """A folder of results: each run's answers by document, and the plan that they follow.
@@ -54,8 +59,7 @@ class Published:
         folder: A `results_dir` of notebook 18. By default, the project's own published runs.
 
     Example:
-        >>> nb.Published().claims("length")
-        >>> nb.Published("mine").scores("tcga")
+        >>> claims = nb.Published().claims("length")
     """
 
     folder: str | os.PathLike[str] = _RESULTS
@@ -70,9 +74,17 @@ class Published:
         if not path.is_file():
             raise InputError(f"{self.folder} holds no results. Run 18_reproduce with it as results_dir.")
         try:
-            return tomllib.loads(path.read_text(encoding="utf-8"))
+            plan = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{path} is not valid TOML: {error}.") from None
+        for number, claim in enumerate(plan.get("claim", []), start=1):
+            if missing := [key for key in ("claim", "dataset", "first", "second") if key not in claim]:
+                raise InputError(f"Claim {number} of {path} has no `{missing[0]}`.")
+            refuse_unknown(f"dataset in claim {number}:", [claim["dataset"]], plan["dataset"])
+            refuse_unknown(
+                f"run in claim {number}:", runs_of(claim), plan["dataset"][claim["dataset"]]["run"]
+            )
+        return plan | {"claim": [{"topic": "", "paper": ""} | claim for claim in plan.get("claim", [])]}
 
     def choices(self, dataset: str) -> dict[str, Any]:
         """Say what a dataset's results share.
@@ -84,7 +96,8 @@ class Published:
             The preset, encoder, subset and number of training documents.
 
         Example:
-            >>> nb.Published().choices("tcga")
+            >>> nb.Published().choices("tcga")["encoder"]
+            'bert-tiny'
         """
         return read_record(self._path(dataset, CHOICES))
 
@@ -98,14 +111,12 @@ class Published:
             A row a run and seed: name, seed, model, tasks, settings, seconds, machine, and more.
 
         Example:
-            >>> nb.Published().runs("tcga")
+            >>> runs = nb.Published().runs("tcga")
         """
         if dataset not in self.plan["dataset"]:
             raise unknown("published dataset", dataset, self.plan["dataset"])
-        records = [read_record(path) for path in sorted(self._path(dataset).glob("*.*.json"))]
-        return (
-            pd.DataFrame(records) if records else pd.DataFrame(columns=["name", "seed", "tasks", "request"])
-        )
+        records = list(records_in(self._path(dataset)).values())
+        return pd.DataFrame(records, columns=None if records else ["name", "seed", "tasks", "request"])
 
     def documents(self, dataset: str) -> pd.DataFrame:
         """List the val and test documents, without their text.
@@ -117,9 +128,9 @@ class Published:
             By id: patient, split, length in pieces, and each task's truth.
 
         Example:
-            >>> nb.Published().documents("tcga")
+            >>> documents = nb.Published().documents("tcga")
         """
-        return _read(self._path(dataset, "documents.parquet")).set_index("id")
+        return pd.read_parquet(self._path(dataset, "documents.parquet")).set_index("id")
 
     def answers(self, dataset: str, name: str, seed: int = 0) -> pd.DataFrame:
         """Give one run's answers.
@@ -133,20 +144,29 @@ class Published:
             By id, each task's answer and confidence, and any probabilities that were kept, as `task:label`.
 
         Example:
-            >>> nb.Published().answers("tcga", "cnn", seed=1)
+            >>> answers = nb.Published().answers("tcga", "cnn", seed=1)
         """
-        table = _read(self._path(dataset, f"{name}.{seed}.parquet"))
+        table = pd.read_parquet(self._path(dataset, f"{name}.{seed}.parquet"))
         return table.set_axis(self.documents(dataset).index)
 
     def scores(
-        self, dataset: str, tasks: Sequence[str] | None = None, lengths: Sequence[float] = (0, np.inf)
+        self,
+        dataset: str,
+        tasks: Sequence[str] | None = None,
+        lengths: Sequence[float] = _ANY_LENGTH,
+        *,
+        metric: str = "micro_f1",
+        runs: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """The mean over tasks and seeds of accuracy or micro-F1, a row a run, the best on val first.
+        """The mean over tasks and seeds, a row a run, the best on val first.
 
         Args:
             dataset: A dataset of the plan, such as "tcga".
             tasks: By default, those that the plan scores.
             lengths: Keep the test documents with at least the first, and under the second, number of pieces.
+            metric: micro_f1, which for a single-label task is accuracy, macro_f1, macro_f1_common,
+                micro_precision or micro_recall.
+            runs: Keep to these, as far as they have finished.
 
         Returns:
             The val score, the test `value` with its 95% interval, its `spread` over seeds, and `minutes`.
@@ -154,41 +174,40 @@ class Published:
             its members'.
 
         Example:
-            >>> nb.Published().scores("tcga", ["t_stage"], lengths=(0, 512))
+            >>> table = nb.Published().scores("tcga", ["t_stage"], lengths=(0, 512), runs=["cnn", "hisan"])
         """
         tasks = list(tasks or self.plan["dataset"][dataset]["scored"])
         rows = {}
-        runs = self.runs(dataset)
-        for name, seeds in runs.groupby("name"):
-            if set(tasks) <= set(seeds["tasks"].iloc[0]):
-                n, test = self._resampled(dataset, seeds, tasks, lengths)
+        finished = self.runs(dataset)
+        for name, seeds in finished.groupby("name"):
+            if set(tasks) <= set(seeds["tasks"].iloc[0]) and (runs is None or name in runs):
+                test = self._estimate(dataset, seeds, tasks, lengths, metric)
                 val = np.mean([[each.get(task, np.nan) for task in tasks] for each in seeds["val_scores"]])
-                interval = score_interval(over_seeds(test, np.random.default_rng(0)), n)
-                about = seeds["model"].iloc[0], _encoders(seeds), len(seeds), n, val
-                seconds = seeds["seconds"][seeds["machine"].isin(runs["machine"].mode()[:1])].astype(float)
-                spread = np.ptp(test[:, 0]) if len(seeds) > 1 else np.nan
-                rows[name] = *about, *interval, spread, seconds.mean() / 60
+                about = seeds["model"].iloc[0], _encoders(seeds), len(seeds), test.patients, val
+                timed = seeds["machine"].isin(finished["machine"].mode()[:1])
+                spread = np.ptp(test.seeds[0]) if test.seeds and len(seeds) > 1 else np.nan
+                rows[name] = *about, *test.score_interval(), spread, seeds["seconds"][timed].mean() / 60
         columns = ["model", "encoder", "seeds", "n", "val", "value", "low", "high", "spread", "minutes"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("run")
-        for name, request in zip(runs["name"], runs["request"], strict=True):
+        for name, request in zip(finished["name"], finished["request"], strict=True):
             if "members" in request and name in rows:
                 table.loc[name, "minutes"] = table["minutes"].reindex(request["members"]).sum(skipna=False)
         return table.sort_values(["val", "value"], ascending=False)
 
     def claims(self, topic: str | None = None) -> pd.DataFrame:
-        """Each claim as a difference on test, first minus second, with its 95% interval and verdict.
+        """Each claim as a difference between two methods on test, first minus second, with its 95% interval.
 
         Args:
             topic: Keep to the claims on one topic of the plan.
 
         Returns:
-            A row a claim. `seeds` is the fewest on a side, `encoder` names those of both sides, and `note`
-            says why an interval that is clear of zero gives no verdict.
+            A row a claim. Its `verdict` is "held", "did not hold", "cannot be told", "no verdict" or "not
+            run", and `note` explains some. `seeds` is the fewest on a side whose training has luck.
 
         Example:
-            >>> nb.Published().claims("pooling")
+            >>> claims = nb.Published().claims("pooling")
         """
-        wanted = [claim for claim in self.plan.get("claim", []) if topic in (None, claim["topic"])]
+        wanted = [claim for claim in self.plan["claim"] if topic in (None, claim["topic"])]
         return pd.DataFrame([claim | self._judged(claim) for claim in wanted], columns=_CLAIM)
 
     def _path(self, *names: str) -> Path:
@@ -196,88 +215,67 @@ class Published:
 
     def _judged(self, claim: dict[str, Any]) -> dict[str, Any]:
         """A side that names several runs is its best on val, and waits until all have had their turn."""
-        dataset = claim["dataset"]
-        runs = self.runs(claim["dataset"])
+        dataset, metric = claim["dataset"], claim.get("metric", "micro_f1")
+        runs = self.runs(dataset)
         tasks = claim.get("tasks") or self.plan["dataset"][dataset]["scored"]
         sides = sides_of(claim)
         if not runs_of(claim) <= set(runs["name"]):
             return {"first": " or ".join(sides[0]), "second": " or ".join(sides[1]), "verdict": "not run"}
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
         names = [max(side, key=val.groupby(runs["name"]).mean().__getitem__) for side in sides]
-        spans = claim.get("lengths", [(0, np.inf)] * 2)
-        rng = np.random.default_rng(0)
-        patients, found = [], []
-        for name, span in zip(names, spans, strict=True):
-            count, scores = self._resampled(dataset, runs[runs["name"] == name], tasks, span)
-            patients.append(count)
-            found.append(scores)
-        gaps = over_seeds(found[0], rng) - over_seeds(found[1], rng)
-        difference, low, high = difference_interval(gaps, min(patients))
-        encoder = _encoders(runs[runs["name"].isin(names)])
-        seeds = min(map(len, found))
-        if "lengths" in claim:
-            names = [f"{name}, {a} to {b} pieces" for name, (a, b) in zip(names, spans, strict=True)]
-        floor = -MARGIN if claim.get("matching") else 0.0
-        note = ""
-        outcome = verdict(low, high, floor, one_seed=seeds == 1)
-        if outcome != verdict(low, high, floor):
-            note = f"A side has one seed, and a seed alone can move a score by {SEED_SPREAD}."
-        elif outcome == "cannot be told" and high < 0:
-            note = f"It is lower, but perhaps by less than {MARGIN}, which would count as a match."
-        values = [*names, seeds, difference, low, high, outcome, note, encoder]
-        return dict(zip(_CLAIM[3:], values, strict=True))
-
-    def _resampled(
-        self, dataset: str, seeds: pd.DataFrame, tasks: Sequence[str], lengths: Sequence[float]
-    ) -> tuple[int, np.ndarray]:
-        """One method's runs -> the number of test patients, and the scores (seeds, 1 + resamples)."""
-        documents = self.documents(dataset)
-        folder = self._path(dataset)
-        kept = (documents["split"] == "test") & documents["pieces"].between(
-            lengths[0], lengths[1], inclusive="left"
+        first, second = (
+            self._estimate(dataset, runs[runs["name"] == name], tasks, lengths, metric)
+            for name, lengths in zip(names, claim.get("lengths", [_ANY_LENGTH] * 2), strict=True)
         )
-        kept &= documents[list(tasks)].notna().any(axis=1)
-        patients = tuple(documents["patient"][kept])
-        found = []
-        for name, seed in zip(seeds["name"], seeds["seed"], strict=True):
-            path = folder / f"{name}.{seed}.parquet"
-            counts = np.array([_counts(path, path.stat().st_mtime_ns, task)[:, kept] for task in tasks])
-            shared, total = (counts @ _weights(patients)).swapaxes(0, 1)
-            by_task = ratio(shared, total)  # a resample may miss every patient labelled for a task
-            found.append(ratio(np.nansum(by_task, axis=0), np.isfinite(by_task).sum(axis=0)))
-        return len(set(patients)), np.array(found)
+        gap = first - second
+        row = verdicts(difference_table({"": gap})).iloc[0]
+        outcomes = _IF_IT_MATCHES if claim.get("matching") else _IF_IT_BEATS
+        return {
+            **row[["difference", "low", "high"]],
+            "metric": metric,
+            "first": names[0],
+            "second": names[1],
+            "encoder": _encoders(runs[runs["name"].isin(names)]),
+            "seeds": min(map(len, gap.seeds), default=1),
+            "verdict": outcomes.get(row["verdict"], row["verdict"]),
+            "note": _NOTES.get(row["verdict"], ""),
+        }
+
+    def _estimate(
+        self, dataset: str, seeds: pd.DataFrame, tasks: Sequence[str], lengths: Sequence[float], metric: str
+    ) -> Estimate:
+        # The other metrics need probabilities, or the labels of train.
+        refuse_unknown("metric of published answers:", [metric], [*MICRO, "macro_f1", "macro_f1_common"])
+        paths = [self._path(dataset, f"{seeds['name'].iloc[0]}.{seed}.parquet") for seed in seeds["seed"]]
+        files = tuple((path, path.stat().st_mtime_ns) for path in paths)
+        luck = len(seeds) > 1 or seeds["model"].iloc[0] not in ("tfidf", "keywords", "fragments", "autocoder")
+        return _estimate(files, tuple(tasks), tuple(lengths), metric, luck)
+
+
+@lru_cache(1024)
+def _estimate(
+    files: tuple[tuple[Path, int], ...], tasks: tuple[str, ...], lengths: tuple, metric: str, luck: bool
+) -> Estimate:
+    """Each file comes with its time, since a reader may train a run anew while a notebook is open."""
+    documents = pd.read_parquet(files[0][0].with_name("documents.parquet"))
+    refuse_unknown("task", tasks, documents.columns)
+    kept = (documents["split"] == "test") & documents["pieces"].between(*lengths, inclusive="left")
+    answers = [pd.read_parquet(path, columns=list(tasks))[kept] for path, _ in files]
+    seeds = [[_predictions(documents[kept], each[task], task) for task in tasks] for each in answers]
+    return estimates(Trained(seeds, luck), [metric])[metric]
+
+
+def _predictions(documents: pd.DataFrame, answers: pd.Series, task: str) -> Predictions:
+    """Stored answers as probabilities of 0 and 1. A blank answer is a label that is never true."""
+    labelled = documents[task].notna()
+    truth = labels_of(documents[task][labelled])
+    multilabel = any(isinstance(value, list) for value in truth)
+    given = [label_set(value) or (set() if multilabel else {""}) for value in labels_of(answers[labelled])]
+    labels = sorted(set().union(*given))
+    certain = indicator(given, labels).toarray().astype(np.float32)
+    return Predictions(labels, certain, truth, multilabel, patients=list(documents["patient"][labelled]))
 
 
 def _encoders(runs: pd.DataFrame) -> str:
     """As the runs themselves record them, whatever they are called."""
     return ", ".join(sorted({settings["encoder"] for settings in runs["settings"]} - {""}))
-
-
-def _read(path: Path) -> pd.DataFrame:
-    return _read_as_of(path, path.stat().st_mtime_ns)
-
-
-@lru_cache(256)
-def _read_as_of(path: Path, modified: int) -> pd.DataFrame:
-    """The time is in the key, since a reader may train a run anew while a notebook is open."""
-    return pd.read_parquet(path)
-
-
-@lru_cache(2048)
-def _counts(answers: Path, modified: int, task: str) -> np.ndarray:
-    """The numerator and denominator of micro-F1, (2, documents). With one label a document it is accuracy."""
-    truths, predictions = (
-        labels_of(_read(file)[task]) for file in (answers.with_name("documents.parquet"), answers)
-    )
-    counts = np.zeros((2, len(truths)))
-    for row, (truth, predicted) in enumerate(zip(truths, predictions, strict=True)):
-        if truth is not None:
-            true, given = label_set(truth), label_set(predicted)
-            counts[:, row] = 2 * len(true & given), len(true) + len(given)
-    return counts
-
-
-@lru_cache(32)
-def _weights(patients: tuple[str, ...]) -> np.ndarray:
-    """How often each document is in the sample, and then in each of a study's own resamples."""
-    return np.hstack([np.ones((len(patients), 1)), *draw(numbered(patients), RESAMPLES, 0)])

@@ -19,7 +19,7 @@ from nbhelpers.model.fit import FitJob
 from nbhelpers.progress import log
 from nbhelpers.storage import claimed, digest, make_folder, read_record, staged, write_record
 from nbhelpers.study import catalogue
-from nbhelpers.study.published import CHOICES, Published, runs_of
+from nbhelpers.study.published import CHOICES, Published, records_in, runs_of
 from nbhelpers.study.run import Run
 from nbhelpers.study.sources import load_corpus
 from nbhelpers.study.study import Study
@@ -75,7 +75,7 @@ class Reproduction:
         if dataset not in plan["dataset"]:
             raise unknown("dataset of the plan", dataset, plan["dataset"])
         self.dataset, self._about = dataset, plan["dataset"][dataset]
-        self._claims = [claim for claim in plan.get("claim", []) if claim["dataset"] == dataset]
+        self._claims = [claim for claim in plan["claim"] if claim["dataset"] == dataset]
         self.preset = preset or self._about.get("preset", "cpu")
         self._preset = config.read_preset(self.preset)
         self.encoder = catalogue.resolve("bert-first", self._preset, {"encoder": encoder}).encoder
@@ -225,7 +225,7 @@ class Reproduction:
         claims = [claim for claim in self._claims if name in runs_of(claim)]
         if any(claim.get("headline") for claim in claims):
             return PURPOSES[0]
-        if any(claim["claim"].endswith(("(Gao)", "(Miller)")) for claim in claims):
+        if any(claim["paper"] for claim in claims):
             return PURPOSES[1]
         return PURPOSES[2] if claims else PURPOSES[3]
 
@@ -273,8 +273,7 @@ class Reproduction:
 
     def _check_records(self) -> None:
         """A result stands for its name only while the plan and the preset still ask for what was trained."""
-        for path in sorted(self.folder.glob("*.*.json")):
-            record = read_record(path)
+        for path, record in records_in(self.folder).items():
             if (name := record["name"]) not in self._about["run"]:
                 changed = ["name"]
             else:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import SEED_SPREAD, differences, intervals
+from nbhelpers.analysis.bootstrap import Trained, differences, intervals
 from nbhelpers.analysis.metrics import label_counts
 from nbhelpers.analysis.predictions import Predictions, majority
 from nbhelpers.errors import InputError
@@ -31,29 +31,24 @@ class Sample:
 
     def scores(self, entries: Sequence[Entry], metrics: Any, pool_seeds: bool) -> pd.DataFrame:
         tables = []
-        for name, seeds in _grouped(entries, pool_seeds).items():
+        for name, seeds in grouped(entries, pool_seeds).items():
             first = seeds[0]
-            about: dict[str, Any] = {
-                "run": name,
-                "model": "majority",
-                "encoder": "",
-                "seed": 0,
-                "seeds": len(seeds),
-            }
+            about: dict[str, Any] = {"run": name, "model": "majority", "encoder": "", "seed": 0}
             if isinstance(first, Run):
                 about |= {"model": first.model, "encoder": first.encoder, "seed": first.seed}
             for task in self.tasks:
                 if _covers(first, task):
-                    scored = [self._predictions(entry, task) for entry in seeds]
-                    table = intervals(scored, metrics=metrics)
-                    tables.append(table.assign(**about, task=task, split=self.split, n=len(scored[0].truth)))
+                    trained = self._trained(seeds, task, pool_seeds)
+                    size = {"seeds": len(seeds), "n": len(trained.seeds[0][0].truth)}
+                    table = intervals(trained, metrics=metrics)
+                    tables.append(table.assign(**about, **size, task=task, split=self.split))
         table = _joined(tables, [*_SCORES, "seeds"])
         return table.drop(columns="seed" if pool_seeds else "seeds")
 
     def compare(
         self, entries: Sequence[Entry], reference: Entry | None, metrics: Any, pool_seeds: bool
     ) -> pd.DataFrame:
-        groups = _grouped([*entries, reference] if reference else entries, pool_seeds)
+        groups = grouped([*entries, reference] if reference else entries, pool_seeds)
         tables = []
         for task in self.tasks:
             present = {name: seeds for name, seeds in groups.items() if _covers(seeds[0], task)}
@@ -63,23 +58,22 @@ class Sample:
                 against = _best_on_val(present, task)
             if against is None or len(present) < 2:
                 continue
-            scored = {name: [self._predictions(entry, task) for entry in present[name]] for name in present}
-            base = scored.pop(against)
-            table = differences(scored, base, metrics=metrics)
-            lucky = [_one_seed(present[name]) or _one_seed(present[against]) for name in table["run"]]
-            spread = np.where(lucky, SEED_SPREAD, 0.0)
-            tables.append(table.assign(reference=against, task=task, seed_spread=spread))
+            trained = {name: self._trained(seeds, task, pool_seeds) for name, seeds in present.items()}
+            base = trained.pop(against)
+            tables.append(differences(trained, base, metrics=metrics).assign(reference=against, task=task))
         if not tables and isinstance(reference, Run) and len(groups) > 1:
             raise InputError(
                 f"The reference {reference.name} shares no task with these runs. Choose another."
             )
-        return _joined(tables, [*_DIFFERENCES, "seed_spread"] if pool_seeds else _DIFFERENCES)
+        table = _joined(tables, _DIFFERENCES)
+        table.attrs["about"] = "methods" if pool_seeds else "runs"  # for the sentences
+        return table
 
     def label_counts(self) -> pd.DataFrame:
-        counts = {task: label_counts(self._predictions("majority", task)) for task in self.tasks}
+        counts = {task: label_counts(self.predictions("majority", task)) for task in self.tasks}
         return pd.DataFrame.from_dict(counts, orient="index").rename_axis("task")
 
-    def _predictions(self, entry: Entry, name: str) -> Predictions:
+    def predictions(self, entry: Entry, name: str) -> Predictions:
         if isinstance(entry, Run):
             return entry.scored(name, self.split, self.ids)
         documents = self.data.documents.assign(**{name: self.data.counted(name)})
@@ -91,12 +85,12 @@ class Sample:
         like = predictions(task, blank, labels_of(documents[name]), documents["patient"])
         return majority(like, [value for value in self.data.truth(name, "train") if value is not None])
 
+    def _trained(self, seeds: Sequence[Entry], task: str, as_method: bool) -> Trained:
+        luck = as_method and isinstance(seeds[0], Run) and "epochs" in seeds[0].settings
+        return Trained([[self.predictions(entry, task)] for entry in seeds], luck)
 
-def _covers(entry: Entry, task: str) -> bool:
-    return not isinstance(entry, Run) or task in entry.tasks
 
-
-def _grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]]:
+def grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]]:
     """By name: each run alone or, pooled, with those whose request differs only in the seed."""
     groups: dict[object, list[Entry]] = {}
     for entry in dict.fromkeys(entries):
@@ -112,9 +106,8 @@ def _grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry
     return named
 
 
-def _one_seed(seeds: Sequence[Entry]) -> bool:
-    """Whether it is a network that was trained once, so that the luck of its seed is unknown."""
-    return len(seeds) == 1 and isinstance(seeds[0], Run) and "epochs" in seeds[0].settings
+def _covers(entry: Entry, task: str) -> bool:
+    return not isinstance(entry, Run) or task in entry.tasks
 
 
 def _best_on_val(groups: Mapping[str, list[Entry]], task: str) -> str | None:

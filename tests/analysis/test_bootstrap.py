@@ -1,24 +1,25 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from scipy.stats import beta, binomtest, permutation_test
+from scipy.stats import beta, binomtest
 
 from nbhelpers.analysis import bootstrap
-from nbhelpers.analysis.bootstrap import bootstrap_scores, differences, intervals, verdicts
+from nbhelpers.analysis.bootstrap import Trained, bootstrap_scores, differences, intervals
 from nbhelpers.analysis.predictions import Predictions
+from nbhelpers.analysis.verdict import verdicts
 from nbhelpers.errors import InputError
 
 
-def run(right, patients=None):
+def run(right, patients=None, truth="a"):
     """A two-class run that is right on the given documents."""
     right = np.array(right, "float32")
-    return Predictions(
-        ["a", "b"], np.stack([right, 1 - right], axis=1), ["a"] * len(right), False, 0.5, patients
+    truth = [truth] * len(right)
+    return Trained(
+        [[Predictions(["a", "b"], np.stack([right, 1 - right], axis=1), truth, False, 0.5, patients)]]
     )
 
 
@@ -39,11 +40,11 @@ def coded(order, with_patients):
 def test_an_interval_equals_a_plain_loop_over_patients():
     random = np.random.default_rng(1)
     right, owner = random.random(90) < 0.7, np.unique(random.integers(30, size=90), return_inverse=True)[1]
-    random, count, scores = np.random.default_rng(5), owner.max() + 1, []
+    random, count, scores = np.random.default_rng(0), owner.max() + 1, []
     for _ in range(120):
         drawn = random.integers(count, size=count)
         scores.append(np.concatenate([right[owner == patient] for patient in drawn]).mean())
-    table = intervals(run(right, [f"{p:02}" for p in owner]), metrics=["headline"], resamples=120, seed=5)
+    table = intervals(run(right, [f"{p:02}" for p in owner]), metrics=["headline"], resamples=120)
     n = right.mean() * (1 - right.mean()) / np.var(scores, ddof=1)
     k = right.mean() * n
     expected = [right.mean(), beta.ppf(0.025, k, n - k + 1), beta.ppf(0.975, k + 1, n - k)]
@@ -64,7 +65,9 @@ def test_row_order_and_chunk_size_change_nothing(with_patients, monkeypatch):
     for order in (np.arange(40), np.random.default_rng(1).permutation(40)):
         one, other = coded(order, with_patients)
         public = bootstrap_scores(one.actual, one.predicted(), groups=one.patients, resamples=60)
-        tables.append([intervals(one, resamples=60), differences({"x": other}, one, resamples=60), public])
+        one, other = Trained([[one]]), Trained([[other]])
+        own = [intervals(one, resamples=60), differences({"x": other}, one, resamples=60)]
+        tables.append([public, *own] if with_patients else [public])  # a study's documents have patients
         monkeypatch.setattr(bootstrap, "CHUNK", 7)
     for before, after in zip(*tables, strict=True):
         assert_frame_equal(before, after)
@@ -73,7 +76,7 @@ def test_row_order_and_chunk_size_change_nothing(with_patients, monkeypatch):
 def test_no_documents_give_no_score_and_one_patient_no_interval():
     assert intervals(run([])).set_index("metric").isna().all(axis=None)
     empty = differences({"x": run([])}, run([]))
-    assert len(empty) == 8 and set(verdicts(empty)["verdict"]) == {"cannot be told"}
+    assert len(empty) == 8 and set(verdicts(empty)["verdict"]) == {"no verdict"}
     lone = intervals(run([1, 0], ["p", "p"])).iloc[0]
     assert lone["value"] == 0.5 and np.isnan(lone["low"])
 
@@ -84,39 +87,25 @@ def test_pairing_finds_a_gain_that_overlapping_intervals_hide():
     assert intervals(run(better))["low"][0] < intervals(run(base))["high"][0]
     row = verdicts(differences({"x": run(better)}, run(base), metrics=["accuracy"])).iloc[0]
     assert (row["difference"], row["verdict"]) == (pytest.approx(15 / 400), "better")
-    assert row["p_adjusted"] == pytest.approx(2 * 0.5**15)
 
 
-@pytest.mark.parametrize(("gains", "losses"), [(4, 0), (8, 0), (13, 4), (60, 30)])
-def test_the_p_of_accuracy_is_mcnemar_s_exact_one(gains, losses):
+def with_changes(gains, losses):
     base = np.arange(200) % 2
     other = base.copy()
     other[0 : 2 * gains : 2], other[1 : 2 * losses : 2] = 1, 0
-    p = differences({"x": run(other)}, run(base)).set_index("metric")["p_adjusted"]
-    assert p["accuracy"] == p["micro_f1"] == pytest.approx(binomtest(gains, gains + losses).pvalue, abs=1e-3)
-    assert p["macro_f1"] >= 2.0 ** (1 - gains - losses)
+    return verdicts(differences({"x": run(other)}, run(base), metrics=["accuracy", "macro_f1"]))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_exact_p_flips_whole_patients(seed):
-    rng = np.random.default_rng(seed)
-    who, base, other = rng.integers(9, size=40), rng.random(40) < 0.3, rng.random(40) < 0.9
-    lead, names = np.bincount(who, other * 1 - base), list(map(str, who))
-    expected = permutation_test([lead], np.sum, permutation_type="samples", n_resamples=np.inf).pvalue
-    found = differences({"x": run(other, names)}, run(base, names), metrics="accuracy")["p_adjusted"][0]
-    assert found == pytest.approx(expected)
+@pytest.mark.parametrize(("gains", "losses"), [(4, 0), (5, 0), (8, 0), (7, 1), (13, 4), (12, 5), (60, 30)])
+def test_accuracy_gets_the_verdict_of_mcnemar_s_exact_test_or_a_more_careful_one(gains, losses):
+    exact, verdict = binomtest(gains, gains + losses).pvalue, with_changes(gains, losses)["verdict"][0]
+    assert verdict != "better" if exact >= 0.05 else verdict == "better" or exact > 0.02
 
 
-def test_no_difference_is_real_while_its_interval_holds_zero():
-    base, borderline = np.arange(200) % 2, 0
-    for gains, losses in [(7, 1), (9, 2), (10, 3), (12, 4)]:
-        other = base.copy()
-        other[0 : 2 * gains : 2], other[1 : 2 * losses : 2] = 1, 0
-        for seed in range(5):
-            row = verdicts(differences({"x": run(other)}, run(base), metrics="macro_f1", seed=seed)).iloc[0]
-            assert row["low"] > 0 or row["verdict"] != "better"
-            borderline += row["p_adjusted"] == 0.05
-    assert borderline
+@pytest.mark.parametrize("gains", range(5, 14))
+def test_a_difference_is_real_just_when_its_interval_leaves_out_zero(gains):
+    table = with_changes(gains, 2)
+    assert ((table["low"] > 0) == (table["verdict"] == "better")).all()
 
 
 def test_holm_within_each_metric():
@@ -133,12 +122,16 @@ def test_holm_within_each_metric():
 
 
 @pytest.mark.parametrize(
-    ("candidate", "p", "verdict"),
-    [([0] * 30, 1, "cannot be told"), ([1] * 3, 0.25, "cannot be told"), ([1] * 30, 0.5**29, "better")],
+    ("candidate", "verdict"),
+    [
+        ([0] * 30, "cannot be told"),
+        ([1] * 3, "cannot be told"),
+        ([1] * 5, "cannot be told"),
+        ([1] * 30, "better"),
+    ],
 )
-def test_zero_standard_error(candidate, p, verdict):
-    row = verdicts(differences({"x": run(candidate)}, run([0] * len(candidate)))).iloc[0]
-    assert (row["p_adjusted"], row["verdict"]) == (p, verdict)
+def test_when_every_patient_tells_the_same_story_their_number_decides(candidate, verdict):
+    assert verdicts(differences({"x": run(candidate)}, run([0] * len(candidate))))["verdict"][0] == verdict
 
 
 def test_verdicts():
@@ -154,7 +147,7 @@ def test_verdicts():
 
 def test_only_the_same_documents_can_be_compared():
     with pytest.raises(InputError, match="different documents"):
-        differences({"x": replace(run([1, 0]), truth=["a", "b"])}, run([1, 0]))
+        differences({"x": run([1, 0], truth="b")}, run([1, 0]))
     assert differences({}, run([1, 0])).empty
 
 
@@ -167,11 +160,3 @@ def test_bad_settings(setting):
 def test_imports_stay_light():
     code = "import sys, nbhelpers.analysis.bootstrap; print({'torch', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-def test_a_single_seed_must_clear_the_spread_of_seeds():
-    rows = [(0.03, 0.01, 0.05, 0.01), (0.05, 0.02, 0.08, 0.01), (0, -0.01, 0.01, 1)]
-    table = pd.DataFrame(rows, columns=["difference", "low", "high", "p_adjusted"])
-    assert verdicts(table)["verdict"].tolist() == ["better", "better", "as good as"]
-    found = verdicts(table.assign(seed_spread=0.018))["verdict"].tolist()
-    assert found == ["cannot be told", "better", "cannot be told"]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from nbhelpers.analysis import ranking
-from nbhelpers.analysis.bootstrap import intervals
+from nbhelpers.analysis.bootstrap import Trained, intervals
 from nbhelpers.analysis.metrics import METRICS, label_counts, metric_names, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError
@@ -31,7 +31,7 @@ def sample(seed, multilabel, documents=60):
 
 
 def values(predictions):
-    return intervals(predictions, resamples=2).set_index("metric")["value"].to_dict()
+    return intervals(Trained([[predictions]]), resamples=2).set_index("metric")["value"].to_dict()
 
 
 def by_scikit_learn(predictions, rows):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.analysis.bootstrap import Trained, estimates
 from nbhelpers.analysis.predictions import Predictions
-from nbhelpers.study.overall import _resampled
 
 
 @pytest.fixture(scope="module")
@@ -13,6 +13,11 @@ def study(tmp_path_factory):
     for model in ("tfidf", "keywords"):
         study.train(model)
     return study
+
+
+def _resampled(tasks):
+    estimate = estimates(Trained([tasks]), ["micro_f1"])["micro_f1"]
+    return estimate.patients, estimate.resampled
 
 
 def task(right, patients):

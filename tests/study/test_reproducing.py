@@ -35,7 +35,8 @@ first = ["poor", "good"]
 second = "poor"
 [[claim]]
 topic = "rivals"
-claim = "Waits for its rival (Gao)"
+claim = "Waits for its rival"
+paper = "Gao"
 dataset = "own"
 first = ["good", "bert"]
 second = "poor"
@@ -147,6 +148,19 @@ def test_the_check_refuses_before_anything_is_written(start, folder, options, ca
     with pytest.raises(nb.InputError, match=cause):
         start(**options).check()
     assert [path.name for path in folder.iterdir()] == ["plan.toml"]
+
+
+def test_a_claim_needs_no_topic_and_a_faulty_one_is_named(start, folder):
+    plan = folder / "plan.toml"
+    plan.write_text(PLAN.replace('topic = "rivals"', ""), encoding="utf-8")
+    assert order(start(only=["terms"])) and nb.Published(folder).claims()["topic"].tolist() == ["terms", ""]
+    for text, cause in [
+        ('seconds = "poor"', "Claim 1 .* has no `second`"),
+        ('second = "pour"', "mean 'poor'"),
+    ]:
+        plan.write_text(PLAN.replace('second = "poor"', text), encoding="utf-8")
+        with pytest.raises(nb.InputError, match=cause):
+            start()
 
 
 def test_a_folder_of_other_files_is_left_alone(start, folder):

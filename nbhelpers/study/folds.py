@@ -1,0 +1,196 @@
+"""Cross-validation: a study for each fold, and their test predictions joined."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbhelpers.analysis.predictions import Predictions, join_folds
+from nbhelpers.data.copies import linked_patients, text_hashes
+from nbhelpers.data.corpus import Corpus, Names, as_names, label_set
+from nbhelpers.errors import InputError, refuse_unknown
+from nbhelpers.study.run import Run
+from nbhelpers.study.scoring import Entry, Sample, grouped
+from nbhelpers.study.study import Study
+
+VAL_PARTS = 6  # one part in so many of what a fold does not test on is its val split
+
+
+class Folds:
+    """A study's documents in folds, so that each is tested once. Made by `study.cross_validation`.
+
+    Attributes:
+        studies: An ordinary study for each fold.
+    """
+
+    def __init__(self, study: Study, folds: int) -> None:
+        if not isinstance(folds, Integral) or folds < 2:
+            raise InputError(f"folds must be a whole number, 2 or more, not {folds!r}.")
+        paths = [study.path / "folds" / f"{fold + 1}-of-{folds}" for fold in range(folds)]
+        if not all((path / "study.json").is_file() for path in paths):
+            for path, split in zip(paths, list(_splits(study, folds)), strict=True):
+                study.with_corpus(path, _corpus(study, split))
+        self.studies = [Study.open(path) for path in paths]
+
+    def __repr__(self) -> str:
+        return f"Folds({self.studies[0].name!r}, folds={len(self.studies)})"
+
+    def train(self, model: Any, *, seed: int = 0, **settings: Any) -> list[Run]:
+        """Train a model in each fold, or return the finished runs.
+
+        Args:
+            model: As for `study.train`.
+            seed: Of k folds, the i-th trains with the seed k * seed + i, so that none shares its luck.
+            **settings: Whatever else `study.train` takes.
+
+        Returns:
+            A run for each fold.
+
+        Example:
+            >>> runs = study.cross_validation(folds=3).train("keywords")
+        """
+        members = as_names(settings.pop("members", None))
+        methods = self._methods(members) if members else {}
+        runs = []
+        for fold, study in enumerate(self.studies):
+            own: dict[str, Any] = {"members": [each[0][fold] for each in methods.values()]} if members else {}
+            runs.append(study.train(model, seed=len(self.studies) * seed + fold, **settings, **own))
+        return runs
+
+    def scores(self, methods: Names = None, *, tasks: Names = None, metrics: Names = None) -> pd.DataFrame:
+        """Score each document once, by the fold that did not train on it.
+
+        Args:
+            methods: Their names, and "majority". By default all that every fold has trained.
+            tasks: By default all.
+            metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
+
+        Returns:
+            The table of `study.scores(pool_seeds=True)`. Its intervals allow for the folds' shared training.
+
+        Example:
+            >>> folds = study.cross_validation(folds=3)
+            >>> runs = folds.train("keywords")
+            >>> table = folds.scores(metrics="headline")
+        """
+        sample = self._sample(self._methods(methods), tasks)
+        return self._titled(sample.scores(list(sample.twins), as_names(metrics) or None, pool_seeds=True))
+
+    def compare(
+        self,
+        methods: Names = None,
+        *,
+        reference: str | None = None,
+        tasks: Names = None,
+        metrics: Names = None,
+    ) -> pd.DataFrame:
+        """Subtract a reference's scores from other methods', over all folds.
+
+        Args:
+            methods: Their names, and "majority". By default all that every fold has trained.
+            reference: A method's name, or "majority". By default each task's best on the first fold's val.
+            tasks: By default all.
+            metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
+
+        Returns:
+            The table of `study.compare`, for `nb.verdicts`. Folds show the luck of training as seeds do.
+
+        Example:
+            >>> folds = study.cross_validation(folds=3)
+            >>> runs = folds.train("keywords")
+            >>> table = nb.verdicts(folds.compare(reference="majority", metrics="headline"))
+        """
+        chosen = self._methods(methods) | (self._methods(reference) if reference else {})
+        sample = self._sample(chosen, tasks)
+        against = chosen[reference][0][0] if reference else None
+        table = sample.compare(list(sample.twins), against, as_names(metrics) or None, pool_seeds=True)
+        return self._titled(table)
+
+    def _methods(self, names: Names) -> dict[str, list[tuple[Entry, ...]]]:
+        """By name, for each of a method's seeds, its run in every fold."""
+        by_fold = [grouped([*study.runs, "majority"], pool_seeds=True) for study in self.studies]
+        finished = [name for name in by_fold[0] if all(name in methods for methods in by_fold)]
+        wanted = as_names(names) or [name for name in finished if name != "majority"]
+        if not wanted:
+            raise InputError("No model has been trained in every fold yet. Call folds.train first.")
+        refuse_unknown("method that every fold has trained:", wanted, finished)
+        return {name: list(zip(*(methods[name] for methods in by_fold), strict=False)) for name in wanted}
+
+    def _sample(self, methods: Mapping[str, list[tuple[Entry, ...]]], tasks: Names) -> "_AllFolds":
+        first = self.studies[0]
+        refuse_unknown("task", as_names(tasks), first.tasks)
+        twins = {runs[0]: runs for seeds in methods.values() for runs in seeds}
+        chosen = as_names(tasks) or list(first.tasks)
+        return _AllFolds(first.data, "test", chosen, studies=self.studies, twins=twins)
+
+    def _titled(self, table: pd.DataFrame) -> pd.DataFrame:
+        table.attrs.update(corpus=self.studies[0].corpus, split="test", folds=len(self.studies))
+        return table
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AllFolds(Sample):
+    """A run of the first fold stands for its `twins`, one in each fold."""
+
+    studies: Sequence[Study]
+    twins: Mapping[Entry, tuple[Entry, ...]]
+
+    def predictions(self, entry: Entry, name: str) -> Predictions:
+        pairs = zip(self.studies, self.twins[entry], strict=True)
+        return join_folds([Sample(study.data, "test", [name]).predictions(run, name) for study, run in pairs])
+
+
+def _splits(study: Study, folds: int) -> Iterator[pd.Series]:
+    """Each fold's split. Patients who share a text go together, and those whom coders checked only train."""
+    documents = study.documents
+    patients = linked_patients(documents["patient"].to_numpy(), study.data.hashes)
+    groups = text_hashes(f"{study.split_seed} {patient}" for patient in patients)  # shuffled, by the seed
+    strata = _rarest_labels(documents[list(study.tasks)])
+    free = np.flatnonzero(~np.isin(groups, groups[study.data.checked]))
+    for test in _parts(free, strata, groups, folds):
+        val = _parts(np.setdiff1d(free, test), strata, groups, VAL_PARTS)[-1]
+        split = pd.Series("train", documents.index)
+        split.iloc[val] = "val"
+        split.iloc[test] = "test"
+        yield split
+
+
+def _parts(rows: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    parts = []
+    if len(set(groups[rows])) >= count and max(Counter(strata[rows]).values()) >= count:
+        with warnings.catch_warnings(
+            action="ignore", category=UserWarning
+        ):  # of classes rarer than the parts
+            splitter = StratifiedGroupKFold(count)
+            parts = [rows[part] for _, part in splitter.split(rows, strata[rows], groups[rows]) if len(part)]
+    if len(parts) < count:
+        raise InputError(
+            "There are too few patients for so many folds, each with a val split. Ask for fewer."
+        )
+    return parts
+
+
+def _rarest_labels(labels: pd.DataFrame) -> np.ndarray:
+    """Each document's rarest label in any task, of those that another document has too."""
+    rows = [
+        sorted(f"{task} {label}" for task, value in row.items() for label in label_set(value))
+        for row in labels.to_dict("records")
+    ]
+    cases = Counter(label for row in rows for label in row)
+    shared = [[label for label in row if cases[label] > 1] for row in rows]
+    return np.array([min(row, key=cases.__getitem__, default="") for row in shared])
+
+
+def _corpus(study: Study, split: pd.Series) -> Corpus:
+    kept = {name: getattr(study, name) for name in ("evidence", "titles", "synthetic", "facilities")}
+    documents = study.documents.drop(columns="split")
+    return Corpus(
+        study.name, documents, study.tasks, split=split, checked=pd.Series(study.data.checked), **kept
+    )
