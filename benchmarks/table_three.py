@@ -1,10 +1,14 @@
-"""Gao's Table III on this machine: seconds to predict 1,000 documents of 2,000 words, at the MIMIC sizes."""
+"""Gao's Table III on this machine: seconds to predict 1,000 documents, at the sizes of its MIMIC models.
+
+The documents are real TCGA reports with --data-dir, and otherwise 2,000 synthetic words each.
+"""
 
 import argparse
 from functools import partial
 
 import numpy as np
 import ours
+import pandas as pd
 from measure import interleaved
 
 import nbhelpers as nb
@@ -29,17 +33,34 @@ if __name__ == "__main__":
     parser.add_argument("--documents", type=int, default=1000, help="fewer are scaled up to 1,000")
     parser.add_argument("--encoder", default="bert-base")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    parser.add_argument("--data-dir", help="the folder of TCGA's files")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--csv", help="a file to write the table to")
     arguments = parser.parse_args()
-    words = nb.clean_text(" ".join(nb.load_corpus("synthetic").documents["text"])).split()
-    starts = np.random.default_rng(0).integers(len(words) - 2000, size=arguments.documents)
-    texts = [" ".join(words[start : start + 2000]) for start in starts]
+    if arguments.data_dir:
+        reports = nb.load_corpus("tcga", data_dir=arguments.data_dir, subset="published").documents["text"]
+        texts = [nb.clean_text(text) for text in reports.sample(arguments.documents, random_state=0)]
+    else:
+        words = nb.clean_text(" ".join(nb.load_corpus("synthetic").documents["text"])).split()
+        starts = np.random.default_rng(0).integers(len(words) - 2000, size=arguments.documents)
+        texts = [" ".join(words[start : start + 2000]) for start in starts]
+    words = " ".join(texts).split()
     task, preset = Task("diagnosis", True, [str(code) for code in range(6919)]), read_preset("gao-mimic")
-    device = device_name(choose_device(NeuralSettings(device=arguments.device)))
-    print(f"Synthetic text, untrained heads, on {device}\n\n| Model | Seconds |\n|---|---|")
+    about = {
+        "encoder": arguments.encoder,
+        "text": "TCGA reports" if arguments.data_dir else "synthetic text",
+        "documents": len(texts),
+        "words": round(len(words) / len(texts)),
+        "machine": device_name(choose_device(NeuralSettings(device=arguments.device))),
+    }
+    print(f"Untrained heads; {about}\n\n| Model | Seconds |\n|---|---|")
+    rows = []
     for name in MODELS:
-        family = name.split("-")[0]
-        vocabulary = None if family == "bert" else sorted(set(words))
         settings = resolve(name, preset, {"encoder": arguments.encoder, "device": arguments.device})
+        vocabulary = None if settings.uses_encoder else sorted(set(words))
         model = ours.untrained(name, task, vocabulary, **settings.model_dump())
-        [seconds] = interleaved([partial(ours.predict, model, task, texts)], 3)
-        print(f"| {name} | {seconds * 1000 / len(texts):,.1f} |", flush=True)
+        [seconds] = interleaved([partial(ours.predict, model, task, texts)], arguments.rounds)
+        rows.append({"model": name, "seconds": round(seconds * 1000 / len(texts), 1), **about})
+        print(f"| {name} | {rows[-1]['seconds']:,} |", flush=True)
+    if arguments.csv:
+        pd.DataFrame(rows).to_csv(arguments.csv, index=False)
