@@ -2,7 +2,7 @@
 
 Format 1 has no checksums of predictions, lists common words in clear, and chose its cut-offs too hopefully.
 Format 2 counted copies of a report, and a patient's reports, as independent, and has fewer doubts.
-Format 3 reads as it is. Format 4 only adds values and fields that the release of format 3 would misread.
+Format 3 does not say when a run was trained, and does not number the versions of a method.
 """
 
 import os
@@ -45,7 +45,13 @@ def study_record(record: Record) -> Record:
 
 
 def run_record(record: Record) -> Record:
-    if record["format"] >= 3:
+    if record["format"] >= 4:
+        return record
+    record["trained"] = None
+    if "answers" in record and (mark := re.search(r" #([0-9a-f]{6})$", record["name"])):
+        # Other answers under a name that was taken: a version of its own, before all that are counted.
+        record["request"]["version"] = -int(mark[1], 16)
+    if record["format"] == 3:
         return record
     request = record["request"]
     request.setdefault("family", _family(request["model"]))

@@ -98,6 +98,7 @@ class TermSettings(Settings):
 
 class LinearSettings(TermSettings):
     costs: Annotated[tuple[Positive, ...], Field(min_length=1)] | None = None
+    class_weight: Literal["balanced"] | None = None
 
 
 class NeuralSettings(Settings):
@@ -114,6 +115,7 @@ class NeuralSettings(Settings):
     dropout: Rate = 0.1
     label_width: Count = 400
     prior_bias: bool = False
+    class_weight: Literal["balanced"] | None = None
     label_titles: bool | Literal["icd-o-3"] = False
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -213,7 +215,9 @@ def read_preset(name: str) -> Preset:
 
 
 def identity(settings: Settings) -> dict[str, Any]:
-    return settings.model_dump(mode="json", exclude=MACHINE)
+    """What makes a run that run. `class_weight` counts only when set, so that older runs keep their ids."""
+    values = settings.model_dump(mode="json", exclude=MACHINE)
+    return {name: value for name, value in values.items() if (name, value) != ("class_weight", None)}
 
 
 def encoder_size(encoder: str) -> str:

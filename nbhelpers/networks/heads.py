@@ -4,10 +4,8 @@ Each maps states (documents, positions, d) and a mask of real positions (documen
 (documents, labels). `shares` gives each position's part in one label's logit, and sums to 1.
 """
 
-import inspect
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -252,20 +250,3 @@ def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor
     weights, biases = zip(*(head.projection() for head in heads), strict=True)
     parts = F.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
     return [head.read(part, mask) for head, part in zip(heads, parts, strict=True)]
-
-
-def head_fingerprint(kind: Any) -> list[Any]:
-    """What tells a user's head from an edited one: its source, and its logits for a fixed input."""
-    sources = []
-    for each in kind.__mro__:
-        if each.__module__.partition(".")[0] not in ("torch", "nbhelpers"):
-            for method in filter(inspect.isfunction, vars(each).values()):
-                with suppress(OSError):  # typed into a plain Python prompt
-                    sources.append(inspect.getsource(method))
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(0)
-        head = kind.build(48, 3, 48, 1.0).double()
-        states = torch.randn(2, 600, 48).double()
-        mask = torch.arange(600) < torch.tensor([[600], [7]])
-        logits = [head.train(mode)(states, mask) for mode in (True, False)]
-    return [sources, kind.pooled, [[f"{value:.3e}" for value in each.flatten().tolist()] for each in logits]]

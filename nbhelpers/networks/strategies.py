@@ -1,5 +1,6 @@
 """The networks by name: a body, a head, and which part of a long document it reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,12 +11,14 @@ class Recipe:
 
     head: the name of a class in heads.py, or a class that the user registered.
     fixed: the settings that make it that model, whatever the preset says.
+    loss: the user's own, in place of cross-entropy.
     """
 
     family: str
     head: str | type = ""
     keep: Literal["all", "first", "last", "first-last"] = "all"
     fixed: dict[str, Any] = field(default_factory=dict)
+    loss: Callable[..., Any] | None = None
 
 
 # `register_model` adds a user's own.

@@ -1,7 +1,7 @@
 """Every model by name, the one table of families, and the settings of one run."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,11 +22,13 @@ class Family:
 
     fitter: a function from `FitJob` to `Fit`.
     classifier: a `Classifier` class; empty where a run keeps predictions only.
+    has_luck: whether another seed gives another model.
     """
 
     settings: type[config.Settings]
     fitter: str
     classifier: str = ""
+    has_luck: bool = False
 
     def fit(self, job: FitJob) -> Fit:
         return resolve_name(f"nbhelpers.{self.fitter}")(job)
@@ -39,14 +41,14 @@ class Family:
 
 _NEURAL = "networks.train.fit:fit", "networks.model:NeuralModel"
 FAMILIES = {
-    "bert": Family(config.BertSettings, *_NEURAL),
-    "cnn": Family(config.CnnSettings, *_NEURAL),
-    "hisan": Family(config.HisanSettings, *_NEURAL),
+    "bert": Family(config.BertSettings, *_NEURAL, has_luck=True),
+    "cnn": Family(config.CnnSettings, *_NEURAL, has_luck=True),
+    "hisan": Family(config.HisanSettings, *_NEURAL, has_luck=True),
     "linear": Family(config.LinearSettings, "terms.linear:fit", "terms.linear:LinearModel"),
-    "trees": Family(config.TermSettings, "terms.trees:fit", "terms.trees:TreeModel"),
+    "trees": Family(config.TermSettings, "terms.trees:fit", "terms.trees:TreeModel", has_luck=True),
     "autocoder": Family(config.TermSettings, "terms.autocoder:fit", "terms.autocoder:Autocoder"),
     "ensemble": Family(config.EnsembleSettings, "study.ensemble:fit", "study.ensemble:Ensemble"),
-    "estimator": Family(config.Settings, "study.estimator:fit"),
+    "estimator": Family(config.Settings, "study.estimator:fit", has_luck=True),
     "answers": Family(config.Settings, "study.answers:fit"),
 }
 
@@ -60,7 +62,6 @@ _OTHERS = {
 }
 CATALOGUE = ChainMap(_OTHERS, STRATEGIES)  # it lists the networks first
 BUILT_IN = tuple(CATALOGUE)
-WITH_QUERIES = ("LabelAttention", "CamlAttention", "PlmIcdAttention")
 BODIES = ("bert", "cnn", "hisan")
 SETTING_NAMES = sorted({name for family in FAMILIES.values() for name in family.settings.model_fields})
 
@@ -71,16 +72,18 @@ def recipe(model: str) -> Recipe:
     return CATALOGUE[model]
 
 
-def register_model(name: str, *, body: str, head: type) -> None:
-    """Let `study.train` and `load_model` build a head of your own, for as long as this process lasts.
+def register_model(name: str, *, body: str, head: type, loss: Callable[..., Any] | None = None) -> None:
+    """Let `study.train` and `load_model` use a head or a loss of your own, for as long as this process lasts.
 
     Args:
         name: The new model's name.
         body: "bert", "cnn" or "hisan".
         head: A subclass of `nb.layers.Head`, built as `head(width, labels)`. See docs/extending.md.
+        loss: `loss(logits, targets, multilabel)`, in place of cross-entropy. Both tensors are (documents,
+            labels). It returns a loss for each document or, if `multilabel`, for each document and label.
 
     Example:
-        >>> nb.register_model("my-pool", body="bert", head=TokenMax)
+        >>> nb.register_model("my-caml", body="hisan", head=nb.layers.CamlAttention)
     """
     from nbhelpers.networks.heads import Head
 
@@ -88,7 +91,9 @@ def register_model(name: str, *, body: str, head: type) -> None:
         raise unknown("body", body, BODIES)
     if not (isinstance(head, type) and issubclass(head, Head)):
         raise InputError("head must be a subclass of nb.layers.Head: give the class, not an instance of it.")
-    STRATEGIES[own_name(name)] = Recipe(body, head)
+    if loss is not None and not callable(loss):
+        raise InputError("loss must be a function, called as loss(logits, targets, multilabel).")
+    STRATEGIES[own_name(name)] = Recipe(body, head, loss=loss)
 
 
 def own_name(name: object) -> str:
@@ -116,8 +121,11 @@ def resolve(model: str, preset: config.Preset, changes: Mapping[str, Any]) -> co
     values |= {**preset.get(model, {}), **_given(changes)}
     if "cleaning" in parts.fixed:
         values["cleaning"] = parts.fixed["cleaning"]
-    if parts.head not in WITH_QUERIES and not hasattr(parts.head, "aim"):
-        values.pop("label_titles", None)  # it would change the run's name and nothing else
+    if parts.head and values.get("label_titles"):
+        from nbhelpers.networks.heads import head_class
+
+        if not hasattr(head_class(parts.head), "aim"):
+            del values["label_titles"]  # with no query to aim, it would change only the run's name
     settings = FAMILIES[parts.family].settings.of(values)
     return settings if settings.uses_encoder else settings.of(values | {"encoder": "", "lowercase": None})
 

@@ -1,6 +1,7 @@
 """Fit a user's scikit-learn estimator, once for each task, and keep only what it says of val and test."""
 
 import time
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,35 @@ from nbhelpers.model.study_data import StudyData
 from nbhelpers.model.task import Task
 from nbhelpers.model.validation import logit_scale
 from nbhelpers.progress import bar
+from nbhelpers.study.catalogue import own_name
+from nbhelpers.study.request import Request
 
 
 def fit(job: FitJob) -> Fit:
-    """It was fitted before it was asked for: see `fit_estimator`."""
+    """It was fitted before it was asked for: see `fitted_request`."""
     return job.own
 
 
-def fit_estimator(template: Any, tasks: list[Task], data: StudyData, seed: int, title: str) -> Fit:
+def fitted_request(
+    estimator: Any, name: object, tasks: list[Task], data: StudyData, seed: int, settings: dict[str, Any]
+) -> tuple[Request, Fit]:
     """Fitted at every call, since only its answers can tell whether a user's code has changed."""
+    if isinstance(estimator, type) or not (
+        hasattr(estimator, "get_params") and hasattr(estimator, "predict")
+    ):
+        raise InputError("Give an instance of a scikit-learn classifier, or a pipeline that ends in one.")
+    if given := [key for key, value in settings.items() if value is not None]:
+        raise InputError(
+            f"An estimator takes no setting, such as {given[0]}. Set its own parameters instead."
+        )
+    name = own_name(name)
+    fit = _fit_each(estimator, tasks, data, seed, name)
+    answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
+    luck = any(key.endswith("random_state") for key in estimator.get_params())
+    return Request.of_own(name, "estimator", [task.name for task in tasks], seed, answers, luck), fit
+
+
+def _fit_each(template: Any, tasks: list[Task], data: StudyData, seed: int, title: str) -> Fit:
     started = time.monotonic()
     raw = {split: data.documents["text"].iloc[data.rows(split)].tolist() for split in ("train", *SCORED)}
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in SCORED}

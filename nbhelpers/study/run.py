@@ -22,7 +22,7 @@ from nbhelpers.model.task import Task
 from nbhelpers.model.validation import outcomes
 from nbhelpers.progress import log
 from nbhelpers.storage import file_digest, folder_digests, read_record, reading, staged, write_record
-from nbhelpers.study.catalogue import CATALOGUE
+from nbhelpers.study.catalogue import CATALOGUE, FAMILIES
 from nbhelpers.study.model_folder import (
     RECALIBRATED,
     certified_record,
@@ -47,6 +47,7 @@ class Run:
         history: part, epoch, loss, val_score, seconds; empty for a model without epochs.
         val_scores: Each task's accuracy or micro-F1 on val.
         seconds, parameters: The training time (an ensemble's is its members'), and the size.
+        trained: The local date and time at which it was finished; None if its release did not record that.
     """
 
     def __init__(self, path: Path) -> None:
@@ -59,6 +60,7 @@ class Run:
             self.corpus: str = record["corpus"]
             self.settings: dict[str, Any] = request.settings.model_dump(mode="json") | record["resolved"]
             self.seconds: float = record["seconds"]
+            self.trained: str | None = record["trained"]
             self.parameters: int = record["parameters"]
             self.val_scores = {task: np.nan if s is None else s for task, s in record["val_scores"].items()}
             self.splits: list[str] = record["splits"]
@@ -83,6 +85,20 @@ class Run:
     def method(self) -> str:
         """Its name without the seed: what runs that differ only in their seed have in common."""
         return re.sub(r" \(seed=\d+\)|, seed=\d+|seed=\d+, ", "", self.name)
+
+    @property
+    def method_id(self) -> str:
+        """What identifies its method: runs that share this differ only in their seed, and can be pooled."""
+        return self.request.method_id
+
+    @property
+    def has_luck(self) -> bool:
+        """Whether another seed would give another model."""
+        if self.request.has_luck is not None:
+            return self.request.has_luck
+        members = [model_record(each, check_files=False) for each in self.path.glob("model/member-*/")]
+        families = [self.request.family, *(member["family"] for member in members)]
+        return any(FAMILIES[family].has_luck for family in families)
 
     @property
     def scratch(self) -> bool:

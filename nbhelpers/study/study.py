@@ -1,10 +1,9 @@
 """A study folder: one corpus, one split, one preset, and the runs trained on them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +22,6 @@ from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.study_data import StudyData, labels_of, text_key
 from nbhelpers.storage import read_record, reading
 from nbhelpers.study import catalogue
-from nbhelpers.study.catalogue import FAMILIES
 from nbhelpers.study.creating import fingerprint, refuse_another, store
 from nbhelpers.study.ensemble import choose_members
 from nbhelpers.study.request import Request
@@ -73,7 +71,7 @@ class Study:
         path: str | os.PathLike[str],
         corpus: Corpus,
         *,
-        preset: str = "demo",
+        preset: str | None = None,
         encoder: str | os.PathLike[str] | None = None,
         split_seed: int = 0,
         train_share: float = 0.70,
@@ -84,7 +82,8 @@ class Study:
         Args:
             path: A folder. One that holds another study is refused.
             corpus: What `nb.load_corpus` gives.
-            preset: The models' sizes and training settings: see docs/settings.md.
+            preset: The models' sizes and training settings: see docs/settings.md. By default "cpu", or
+                "demo" for the synthetic corpus. A stored study keeps its own.
             encoder: A short name, hub id or folder, in place of the preset's.
             split_seed: Decides which patients go to val and test, unless the corpus has a split or dates.
             train_share: The share of patients to train on.
@@ -98,12 +97,15 @@ class Study:
         """
         if not isinstance(corpus, Corpus):
             raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
+        stored = cls.open(path) if Path(path, "study.json").expanduser().is_file() else None
+        if preset is None:
+            usual = "demo" if corpus.synthetic else "cpu"
+            preset = stored.preset if stored else usual
         values = config.read_preset(preset)
         encoder = catalogue.resolve("bert-first", values, {"encoder": encoder}).encoder
         values["all"]["encoder"] = encoder
         values["all"].setdefault("text_rules", config.Settings().text_rules)  # a later default moves no run
-        stored = Path(path).expanduser() / "study.json"
-        by = cls.open(path).split_by if stored.is_file() else "text"
+        by = stored.split_by if stored else "text"
         split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share, by=by)
         return _create(path, replace(corpus, split=split), preset, values, encoder, split_seed)
 
@@ -223,14 +225,24 @@ class Study:
         return pd.Series(self.data.cache.arrays(key, count)["lengths"], name="pieces")
 
     def train(
-        self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+        self,
+        model: Any,
+        *,
+        tasks: Names = None,
+        seed: int = 0,
+        name: str | None = None,
+        again: bool = False,
+        scratch: bool = False,
+        **settings: Any,
     ) -> Run:
-        """Train a model, or return the finished run of the same request.
+        """Train a model, or return the finished run of the same request and say when it was trained.
 
         Args:
-            model: A model's name, or a scikit-learn estimator of raw texts, which then needs `name=`.
+            model: A model's name, or a scikit-learn estimator of raw texts, which then needs `name`.
             tasks: By default all.
             seed: Of the training. It never moves the split.
+            name: What tables and figures call the run, with any seed after it. A finished run is renamed.
+            again: Train a new version beside the finished run. Later calls return the newest.
             scratch: Keep the run out of `runs` until it is asked for without this.
             **settings: In place of the preset's: see docs/settings.md. None is the preset's.
 
@@ -238,29 +250,40 @@ class Study:
             The run.
 
         Example:
-            >>> run = study.train("bert-max-pool", max_windows=4, seed=1)
+            >>> run = study.train("bert-max-pool", max_windows=4, seed=1, name="BERT, four windows")
         """
-        return self._run(self.trainer(model, tasks=tasks, seed=seed, scratch=scratch, **settings))
+        options: dict[str, Any] = {"seed": seed, "name": name, "again": again, "scratch": scratch}
+        return self._run(self.trainer(model, tasks=tasks, **options, **settings))
 
-    def add_predictions(self, name: str, predictions: Source) -> Run:
-        """Make a run of outside answers, such as a language model's.
+    def add_predictions(
+        self,
+        name: str,
+        predictions: Source | None = None,
+        *,
+        probabilities: Mapping[str, pd.DataFrame] | None = None,
+        seed: int | None = None,
+    ) -> Run:
+        """Make a run of outside answers, such as a language model's. They must cover test, and may cover val.
 
         Args:
-            name: The run's name.
-            predictions: A DataFrame or file with a column `id` and one for each task. It must cover the test
-                split, and val wholly or not at all. A blank answer is wrong.
+            name: The method's name.
+            predictions: A DataFrame or file with a column `id` and one for each task. A blank is wrong.
+            probabilities: In place of a task's answers: a table by task, as `Run.probabilities` gives one.
+            seed: For a method that has seeds. Its runs under one name can then be pooled.
 
         Returns:
             The run, which can be scored and compared.
 
         Example:
-            >>> study.add_predictions("vendor", "answers.csv")
+            >>> study.add_predictions("mine", probabilities={"site": run.probabilities("site")}, seed=1)
         """
         from nbhelpers.study.answers import read_answers  # with it comes the code for files
 
-        answers = read_answers(predictions, self.data)
-        request = Request.of_own(name, "answers", list(answers), 0, answers)
-        return self._run(Trainer(self.path, request, request.model, self.corpus, False, answers))
+        answers = read_answers(predictions, {} if probabilities is None else probabilities, self.data)
+        seeded = seed is not None
+        number, known_by = (_seed(seed), [answers]) if seeded else (0, answers)
+        request = Request.of_own(catalogue.own_name(name), "answers", list(answers), number, known_by, seeded)
+        return self._run(self._trainer_of(request, own=answers))
 
     def scores(
         self,
@@ -357,42 +380,43 @@ class Study:
         return StudyData(self.path, documents, self.tasks, facilities, checked)
 
     def trainer(
-        self, model: Any, *, tasks: Names = None, seed: int = 0, scratch: bool = False, **settings: Any
+        self,
+        model: Any,
+        *,
+        tasks: Names = None,
+        seed: int = 0,
+        name: str | None = None,
+        again: bool = False,
+        scratch: bool = False,
+        **settings: Any,
     ) -> Trainer:
         """What `train` would do, not yet done."""
-        if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-            raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
-        chosen = self._chosen(tasks)
+        chosen = [self.data.task(task) for task in self._chosen(tasks)]
         if hasattr(model, "fit"):
-            return self._estimator_trainer(model, chosen, int(seed), scratch, **settings)
-        if "members" in FAMILIES[catalogue.recipe(model).family].settings.model_fields:
-            members = choose_members(finished_runs(self.path), settings.pop("members", None), chosen)
+            from nbhelpers.study.estimator import fitted_request
+
+            request, fit = fitted_request(model, name, chosen, self.data, _seed(seed), settings)
+            return self._trainer_of(request, scratch=scratch, own=fit)
+        if catalogue.recipe(model).family == "ensemble":
+            members = settings.pop("members", None)
             catalogue.check(settings)
-            settings = {"members": members}  # they keep their own settings, so it has no others
-        return self._trainer_of(Request.make(model, chosen, int(seed), self._preset, settings), scratch)
+            # They keep their own settings, so it has no others.
+            settings = {"members": choose_members(finished_runs(self.path), members, self._chosen(tasks))}
+        given = name if name in (None, model) else catalogue.own_name(name)
+        request = Request.make(model, chosen, _seed(seed), self._preset, settings)
+        return self._trainer_of(request, given, again, scratch)
 
-    def _estimator_trainer(
-        self, estimator: Any, tasks: list[str], seed: int, scratch: bool, name: object = None, **settings: Any
+    def _trainer_of(
+        self,
+        request: Request,
+        given: str | None = None,
+        again: bool = False,
+        scratch: bool = False,
+        own: Any = None,
     ) -> Trainer:
-        """An estimator is fitted first, since its request is known only by its answers."""
-        from nbhelpers.study.estimator import fit_estimator
-
-        is_classifier = hasattr(estimator, "get_params") and hasattr(estimator, "predict")
-        if isinstance(estimator, type) or not is_classifier:
-            raise InputError("Give an instance of a scikit-learn classifier, or a pipeline that ends in one.")
-        if given := [key for key, value in settings.items() if value is not None]:
-            raise InputError(
-                f"An estimator takes no setting, such as {given[0]}. Set its own parameters instead."
-            )
-        name = catalogue.own_name(name)
-        fit = fit_estimator(estimator, [self.data.task(task) for task in tasks], self.data, seed, name)
-        answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
-        return self._trainer_of(Request.of_own(name, "estimator", tasks, seed, answers), scratch, fit)
-
-    def _trainer_of(self, request: Request, scratch: bool, own: Any = None) -> Trainer:
-        return Trainer(
-            self.path, request, request.name(self._preset, list(self.tasks)), self.corpus, scratch, own
-        )
+        request = request.among([run.request for run in finished_runs(self.path)], again=again)
+        name = request.name(self._preset, list(self.tasks), given)
+        return Trainer(self.path, request, name, self.corpus, scratch, own, named=given is not None)
 
     def _run(self, trainer: Trainer) -> Run:
         run = trainer.run(lambda: self.data)
@@ -469,6 +493,12 @@ def _create(
     study = Study.open(folder)
     refuse_another(path, study, corpus, documents, choices)
     return study
+
+
+def _seed(seed: object) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
+    return int(seed)
 
 
 def _listed(names: Names) -> list[str] | None:

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,18 @@ from nbhelpers.errors import InputError
 from nbhelpers.model.fit import Calibrated, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
-from nbhelpers.storage import DRAFT, is_newer, make_folder, staged, sweep
-from nbhelpers.study.catalogue import BUILT_IN, FAMILIES
+from nbhelpers.storage import DRAFT, is_newer, make_folder, read_record, staged, sweep, write_record
+from nbhelpers.study.catalogue import BODIES, BUILT_IN, FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs, write_run
 
 
 @dataclass(frozen=True, repr=False)
 class Trainer:
-    """`own` is the user's estimator or answers, for the families that take one."""
+    """`own` is the user's estimator or answers, for the families that take one.
+
+    named: the user chose `name`, so a finished run takes it too.
+    """
 
     study: Path
     request: Request
@@ -38,6 +42,7 @@ class Trainer:
     corpus: str
     scratch: bool
     own: Any = None
+    named: bool = False
 
     def finished(self) -> Run | None:
         # By the stored request, not the folder's name: a new setting changes the names of new folders.
@@ -57,8 +62,15 @@ class Trainer:
                 stored.verify()
             except InputError:
                 self._set_aside(stored.path)
-        if not self.finished():
+        if reused := self.finished():
+            when = f"on {reused.trained}" if reused.trained else "by an earlier release"
+            advice = "; again=True trains another" if self.own is None else ""
+            log(f"{self.name if self.named else reused.name}: reusing the run trained {when}{advice}")
+        else:
             self._carry_out(data())
+        if self.named and (run := self.finished()) and run.name != (name := self._free_name()):
+            with staged(run.path / "run.json") as draft:
+                write_record(draft, read_record(run.path / "run.json") | {"name": name})
         # Not the whole folder, which may be one that the user also keeps files in.
         for part in ("corpus", "cache", "runs", "work", "views", "coded"):
             sweep((self.study / part).rglob(DRAFT))
@@ -72,7 +84,7 @@ class Trainer:
         job = FitJob(request.model, request.seed, request.settings, tasks, data, work, self.name, self.own)
         family = FAMILIES[request.family]
         under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-        if getattr(request.settings, "processes", 1) > 1 and not under_torchrun:
+        if request.family in BODIES and job.settings.processes > 1 and not under_torchrun:
             # A lock of its own, since the first worker takes the other. A second job's workers would
             # otherwise wait for that one until they timed out, and then train the run again.
             with FileLock(work.with_suffix(".launch.lock")):
@@ -97,6 +109,11 @@ class Trainer:
             folder.rename(place)
             log(f"{self.name}: its damaged folder is now damaged/{place.name}")
 
+    def _free_name(self) -> str:
+        """Two encoder folders, or two versions of a user's head, may share a name; their runs may not."""
+        others = [run.name for run in finished_runs(self.study) if run.request.id != self.request.id]
+        return f"{self.name} #{self.request.id[-6:]}" if self.name in others else self.name
+
     def _save(self, calibrated: Calibrated, data: StudyData, seconds: float) -> None:
         target = self.study / "runs" / self.request.id
         with FileLock(self.study / "work" / "saving.lock"):
@@ -104,13 +121,10 @@ class Trainer:
                 return
             if target.exists():
                 self._set_aside(target)
-            # Two encoder folders, or two versions of a user's model, may share a name; their runs may not.
-            taken = self.name in [run.name for run in finished_runs(self.study)]
-            name = f"{self.name} #{self.request.id[-6:]}" if taken else self.name
+            name = self._free_name()
+            facts = {"name": name, "corpus": self.corpus, "trained": f"{datetime.now():%Y-%m-%d %H:%M}"}
             with staged(target) as draft:
-                write_run(
-                    draft, self.request, calibrated, data, name=name, corpus=self.corpus, seconds=seconds
-                )
+                write_run(draft, self.request, calibrated, data, seconds=seconds, **facts)
                 if self.scratch:
                     (draft / "scratch").touch()
         run = Run(target)
@@ -127,12 +141,8 @@ class Trainer:
         if self.request.model not in BUILT_IN:
             raise InputError("New processes would not know your registered head. Train it with processes=1.")
         settings = self.request.record()["settings"]
-        options = {
-            "tasks": self.request.tasks,
-            "seed": self.request.seed,
-            "scratch": self.scratch,
-            **settings,
-        }
+        options = settings | {"tasks": self.request.tasks, "seed": self.request.seed, "scratch": self.scratch}
+        options["again"] = self.request.version > 1
         command = [
             *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={settings['processes']}"),
             *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),

@@ -58,6 +58,16 @@ def test_a_stored_run_is_found_and_answers_as_it_did(stored, model):
         assert_answers(nb.load_model(folder, device="cpu"), stored["texts"], expected)
 
 
+def test_a_stored_run_takes_a_name_and_stays_in_its_format(stored, capsys):
+    study = nb.Study.open("study")
+    [run] = [run for run in study.runs if run.model == "keywords"]
+    expected = stored["runs"][run.name]
+    assert study.train(**expected["request"], name="Words") == run
+    assert "Words: reusing the run trained by an earlier release" in capsys.readouterr().out
+    assert study.scores("Words", metrics="headline")["value"].tolist() == pytest.approx(expected["scores"])
+    assert json.loads((run.path / "run.json").read_text())["format"] == stored["format"]
+
+
 def test_a_stored_export_answers_as_it_did_and_is_recognised(stored):
     [run] = [run for run in nb.Study.open("study").runs if run.model == "keywords"]
     assert_answers(nb.load_model("exported"), stored["texts"], stored["runs"][run.name])

@@ -10,10 +10,13 @@ import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import nbhelpers as nb
+from nbhelpers.networks import heads
+from nbhelpers.networks.train.batches import cross_entropy
 from nbhelpers.study import catalogue
 
 
@@ -207,3 +210,87 @@ def test_an_edited_head_is_a_new_run(tiny_study):
 def test_a_wrong_registration_is_refused(name, body, head, message):
     with pytest.raises(nb.InputError, match=message):
         nb.register_model(name, body=body, head=head)
+
+
+def test_outside_seeds_pool_by_name_and_other_answers_start_a_new_version(tiny_study):
+    answers = truth(tiny_study, "test")[["id", "side"]]
+
+    def add(wrong, seed):
+        changed = answers.assign(side=answers["side"].mask(answers.index < wrong))
+        return tiny_study.add_predictions("llm", changed, seed=seed)
+
+    first, second = [add(0, 0), add(1, 1)], [add(2, 0), add(3, 1)]
+    assert add(1, 1) == first[1]
+    assert [run.name for run in second] == [
+        "llm (version=2, tasks=side)",
+        "llm (version=2, seed=1, tasks=side)",
+    ]
+    assert first[0].method_id == first[1].method_id != second[0].method_id == second[1].method_id
+    assert all(run.has_luck for run in first)
+    assert not tiny_study.add_predictions("rule", answers).has_luck
+    assert tiny_study.add_predictions("rule", answers, seed=0).has_luck
+
+
+def test_outside_probabilities_score_and_rank_as_the_run_that_gave_them(tiny_study):
+    ours = tiny_study.train("keywords")
+    tables = {
+        task: pd.concat([ours.probabilities(task, split) for split in ("test", "val")]).iloc[::-1, ::-1]
+        for task in ours.tasks
+    }
+    tables["side"] = tables["side"].rename(columns=str.upper).reset_index()
+    theirs = tiny_study.add_predictions("copy", probabilities=tables)
+    assert theirs.thresholds == ours.thresholds
+    pd.testing.assert_frame_equal(theirs.predictions(), ours.predictions())
+    pd.testing.assert_series_equal(tiny_study.scores(theirs)["value"], tiny_study.scores(ours)["value"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda table: table / 2, "add up to 1"),
+        (lambda table: table.assign(left=np.nan), "numbers from 0 to 1"),
+        (lambda table: table.assign(left=2, right=-1), "numbers from 0 to 1"),
+        (lambda table: table.set_axis(["left", "Left"], axis=1), "one column a label"),
+        (lambda table: table.reset_index(drop=True), "not in the study"),
+        (lambda table: table[1:], "missing from the test split"),
+        (lambda table: table.to_numpy(), "as a DataFrame"),
+    ],
+)
+def test_probabilities_that_cannot_be_are_refused(tiny_study, change, message):
+    table = pd.DataFrame(0.5, truth(tiny_study, "test")["id"], ["left", "right"])
+    with pytest.raises(nb.InputError, match=message):
+        tiny_study.add_predictions("vendor", probabilities={"side": change(table)})
+
+
+def test_luck_is_what_the_family_its_members_or_the_estimator_say(tiny_study):
+    ours = {model: tiny_study.train(model) for model in ["tfidf", "keywords", "autocoder", "trees", "cnn"]}
+    assert [model for model, run in ours.items() if run.has_luck] == ["trees", "cnn"]
+    assert not tiny_study.train("ensemble", members=["tfidf", "keywords"]).has_luck
+    assert tiny_study.train("ensemble", members=["trees", "cnn"]).has_luck
+    assert not tiny_study.train(pipeline(MultinomialNB()), name="bayes").has_luck
+    forests = [tiny_study.train(pipeline(RandomForestClassifier(3)), name="forest", seed=s) for s in (0, 1)]
+    assert forests[0].has_luck and forests[0].method_id == forests[1].method_id
+
+
+def test_a_loss_is_trained_on_and_an_edited_one_is_a_new_run(tiny_study):
+    def train(scale):
+        def loss(logits, targets, multilabel):
+            return scale * cross_entropy(logits, targets, multilabel)
+
+        nb.register_model("mine", body="cnn", head=nb.layers.MeanPool, loss=loss)
+        return tiny_study.train("mine")
+
+    plain, once, twice = tiny_study.train("cnn"), train(1), train(2)
+    assert train(1) == once != twice
+    assert once.probabilities("site").equals(plain.probabilities("site"))
+    assert twice.history["loss"][0] == pytest.approx(2 * plain.history["loss"][0])
+    nb.register_model("mine", body="cnn", head=nb.layers.MeanPool, loss=lambda logits, *_: logits.mean())
+    with pytest.raises(nb.InputError, match="a loss for each document"):
+        tiny_study.train("mine")
+
+
+def test_a_head_added_to_the_package_keeps_label_titles(tiny_study, monkeypatch):
+    monkeypatch.setattr(heads, "Added", type("Added", (heads.CamlAttention,), {}), raising=False)
+    catalogue.STRATEGIES["added"] = catalogue.Recipe("cnn", "Added")
+    assert tiny_study.settings("added", label_titles=True)["label_titles"]
+    assert not tiny_study.settings("cnn", label_titles=True)["label_titles"]

@@ -111,6 +111,7 @@ def test_every_other_setting_makes_another_request(trained, model):
         "dropout": 0.3,
     }
     others |= {"attention_dropout": 0.3, "text_rules": 1, "pretrain_learning_rate": 0.5}
+    others |= {"class_weight": "balanced"}
     requests = [{}, {"seed": 1}, {"tasks": "site"}]
     for name, value in trained.settings(model, first_pieces=9).items():
         if name in others:

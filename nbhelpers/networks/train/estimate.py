@@ -10,6 +10,7 @@ import torch
 from nbhelpers.model.fit import FitJob
 from nbhelpers.networks.network import Network, pass_budget, passes
 from nbhelpers.networks.readers import Reader
+from nbhelpers.networks.strategies import STRATEGIES
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.fit import examples_of, prepare
@@ -23,7 +24,7 @@ _FORWARD_SHARE = 1 / 3  # of a training step's time; val is only predicted
 def estimate(job: FitJob) -> tuple[float, int]:
     """-> seconds on one process, if no network stops early, and the most bytes that training holds."""
     settings = job.settings
-    pretrain_epochs = getattr(settings, "pretrain_epochs", 0)
+    pretrain_epochs = settings.pretrain_epochs if STRATEGIES[job.model].family == "bert" else 0
     if pretrain_epochs:
         job = replace(job, settings=settings.model_copy(update={"pretrain_epochs": 0}))
     reader, documents, start, _ = prepare(job)

@@ -15,7 +15,8 @@ from nbhelpers.model.words import common_words
 from nbhelpers.networks.model import NeuralModel
 from nbhelpers.networks.network import Network, make_reader
 from nbhelpers.networks.readers import PieceReader, Reader
-from nbhelpers.networks.train.batches import Examples
+from nbhelpers.networks.strategies import STRATEGIES
+from nbhelpers.networks.train.batches import Examples, cross_entropy
 from nbhelpers.networks.train.loop import train_network
 from nbhelpers.networks.train.machine import init_device, predict_distributed
 from nbhelpers.networks.train.queries import start_queries, title_ids
@@ -49,7 +50,7 @@ def fit(job: FitJob) -> Fit:
         network = Network(model, settings, part, start())
         if titles:
             start_queries(network, reader, titles, train.documents)
-        if settings.prior_bias:
+        if settings.prior_bias and not train.balanced:  # balanced classes are all equally likely
             for bias, prior in zip(network.biases, train.prior_logits(), strict=True):
                 bias.data.copy_(prior)
         name, heading = ("all", title) if settings.joint else (part[0].name, f"{title}, {part[0].name}")
@@ -68,7 +69,7 @@ def fit(job: FitJob) -> Fit:
         for split in SCORED
     }
     read = [_share_read(reader, len(document)) for document in documents]
-    resolved = {"window": cast(PieceReader, reader).size} if hasattr(settings, "window") else {}
+    resolved = {"window": cast(PieceReader, reader).size} if STRATEGIES[model].family == "bert" else {}
     seconds += sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
     return Fit(
         trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
@@ -82,7 +83,9 @@ def _share_read(reader: Reader, length: int) -> float:
 
 def examples_of(job: FitJob, documents: list[np.ndarray], tasks: list[Task], split: str) -> Examples:
     truths = [job.data.truth(task.name, split) for task in tasks]
-    return Examples([documents[row] for row in job.data.rows(split)], tasks, truths)
+    chosen = [documents[row] for row in job.data.rows(split)]
+    loss = STRATEGIES[job.model].loss or cross_entropy
+    return Examples(chosen, tasks, truths, job.settings.class_weight == "balanced", loss)
 
 
 def prepare(job: FitJob) -> Inputs:
@@ -103,7 +106,7 @@ def _pieces(job: FitJob) -> Inputs:
             f"Encoder {settings.encoder!r} reads {share:.0%} of this corpus as unknown pieces. Check its "
             "vocabulary file and the setting lowercase, or choose an encoder for this language."
         )
-    if not hasattr(settings, "window"):  # under a CNN or HiSAN the encoder is frozen, and has no dropout
+    if STRATEGIES[job.model].family != "bert":  # the encoder is then frozen, and has no dropout
         return reader, documents, partial(load_encoder, settings.encoder), 0
     encoder, seconds = settings.encoder, 0.0
     if settings.pretrain_epochs:
