@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
 
@@ -43,4 +43,10 @@ def show_widget(widget: Any) -> None:
 
 def log(message: str) -> None:
     """One plain line, flushed so that a job's log shows it at once."""
-    print(message, flush=True)
+    print(printable(message, sys.stdout), flush=True)
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """Letters that a stream cannot take become escapes. Redirected on Windows, output is in a code page."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

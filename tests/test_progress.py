@@ -1,3 +1,5 @@
+import io
+
 from jupyter_client.manager import run_kernel
 
 from nbhelpers import progress
@@ -25,3 +27,9 @@ def test_only_a_client_that_can_answer_input_gets_a_bar_and_it_is_no_widget(monk
             printed = "".join(message["content"].get("text", "") for message in messages)
             assert printed.split("\r")[-1].strip() == expected and ("Reading" in printed) == live
             assert not any(message["msg_type"] in ("comm_open", "display_data") for message in messages)
+
+
+def test_a_line_survives_output_in_a_code_page(monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    progress.log("Łódź")
+    assert stream.buffer.getvalue().strip() == b"\\u0141\xf3d\\u017a"

@@ -21,6 +21,7 @@ from traitlets.config import Config
 from nbhelpers.cli.folders import relink
 from nbhelpers.cli.jobs import Job
 from nbhelpers.errors import AuditFailed, InputError
+from nbhelpers.progress import printable
 from nbhelpers.storage import claimed, make_folder, sweep
 
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
@@ -45,7 +46,7 @@ class _Tee:
 
     def write(self, text: str) -> None:
         for stream in self.streams:
-            stream.write(text)
+            stream.write(printable(text, stream))
 
     def flush(self) -> None:
         for stream in self.streams:

@@ -5,7 +5,7 @@ punctuation and accents survive. Neither is de-identification.
 
 `text_rules` is the version of the rules, so that a stored model reads as it was trained to. Version 2 also
 removes RTF, styles, scripts and spelt-out escapes. Version 3 takes a backslash for an escape only in a text
-that uses them so.
+that uses them so. Version 4 cleans as 3 does, and differs in model/words.py.
 
 Each step is a regular-expression substitution, so one list of rules gives the text and the spans.
 To stay linear in time, every scan is bounded or stops at the next place where a match could start.

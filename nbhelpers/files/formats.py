@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from io import BytesIO
 from typing import Any
 from zipfile import ZipFile
@@ -48,7 +49,9 @@ _WORD_DOUBTS = {
 logging.getLogger("pypdf").addHandler(logging.NullHandler())  # its warnings quote the file
 
 
-def document_text(data: bytes, suffix: str, encoding: str | None = None) -> str:
+def document_text(
+    data: bytes, suffix: str, encoding: str | None = None, notes: Counter[str] | None = None
+) -> str:
     """The text that the author saw in a file with this content and extension."""
     if (suffix := suffix.lower()) not in SUFFIXES:
         raise Unreadable("a kind of file that can't be read")
@@ -59,7 +62,7 @@ def document_text(data: bytes, suffix: str, encoding: str | None = None) -> str:
             if _MEANINGLESS.search(text):
                 raise Unreadable(_GLYPHS)
         else:
-            text = _typed(data, suffix, encoding)
+            text = _typed(decode(rtf.without_binary(data), encoding, notes), suffix)
     except Unreadable:
         raise
     except Exception:  # these libraries fail on damage in every way, and quote the content when they do
@@ -76,8 +79,8 @@ def _check_size(size: int, when: str = " when unpacked") -> None:
         raise Unreadable(f"a file over the limit of {MAX_BYTES // 10**6} MB{when}")
 
 
-def _typed(data: bytes, suffix: str, encoding: str | None) -> str:
-    text = re.sub(r"\r\n?", "\n", decode(rtf.without_binary(data), encoding)).strip("\0\ufeff \t\n")
+def _typed(text: str, suffix: str) -> str:
+    text = re.sub(r"\r\n?", "\n", text).strip("\0\ufeff \t\n")
     is_rtf = text.startswith("{\\rtf")
     if "\0\0" in text or (is_rtf and not text.endswith("}")):
         raise ValueError("not text, or cut off")

@@ -18,7 +18,7 @@ from nbhelpers.files.reader import TABLES, named_faults
 from nbhelpers.files.rows import TWO_PATIENTS
 from nbhelpers.files.textfile import codec_name, open_bytes, read_lines
 
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "lost+found", "system volume information", "$recycle.bin")
 
 
 class IncomingReport(NamedTuple):
@@ -54,11 +54,11 @@ def read_incoming(
         if _is_hl7(path):
             yield from _reports(_orders(path, "", encoding, notes), notes)
         else:
-            yield _document(path, path.name, encoding)
+            yield _document(path, path.name, encoding, notes)
         return
     feeds, documents = _listed(path, table, notes)
     for file in documents:
-        yield _document(file, file.relative_to(path).as_posix(), encoding)
+        yield _document(file, file.relative_to(path).as_posix(), encoding, notes)
 
     def orders() -> Iterator[Order]:
         for file in feeds:
@@ -71,15 +71,33 @@ def read_incoming(
     yield from _reports(orders(), notes)
 
 
-def _document(file: Path, place: str, encoding: str | None) -> IncomingReport:
+def _document(file: Path, place: str, encoding: str | None, notes: Counter[str]) -> IncomingReport:
     try:
         with file.open("rb") as stream:
             data = stream.read(formats.MAX_BYTES + 1)
-        return IncomingReport(file.stem, place, formats.document_text(data, file.suffix, encoding), "")
+        return IncomingReport(file.stem, place, formats.document_text(data, file.suffix, encoding, notes), "")
     except Unreadable as error:
         return IncomingReport(file.stem, place, "", error.reason)
     except OSError:
         return IncomingReport(file.stem, place, "", "a damaged or locked file")
+
+
+def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """All but hidden files and clutter. Links are followed, and lead into each folder only once."""
+    seen.add(folder.resolve())
+    try:
+        for entry in sorted(folder.iterdir()):
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+                continue
+            if not entry.is_dir():
+                yield entry
+            elif entry.resolve() not in seen:
+                yield from _files(entry, seen)
+    except OSError as error:
+        raise InputError(
+            f"The folder {folder} can't be read ({error.strerror}), so its reports would be missed. "
+            "Ask for access, or move it away."
+        ) from None
 
 
 def _listed(folder: Path, table: object, notes: Counter[str]) -> tuple[list[Path], list[Path]]:
@@ -87,11 +105,8 @@ def _listed(folder: Path, table: object, notes: Counter[str]) -> tuple[list[Path
     labels = Path(table).expanduser().resolve() if isinstance(table, str | PathLike) else None
     feeds: list[Path] = []
     documents: dict[str, Path] = {}
-    for file in sorted(folder.rglob("*")):
-        parts = [part.lower() for part in file.relative_to(folder).parts]
-        if file.is_dir() or any(part.startswith((".", "~$")) or part in _CLUTTER for part in parts):
-            continue
-        suffix = Path(parts[-1].removesuffix(".gz")).suffix
+    for file in _files(folder, set()):
+        suffix = Path(file.name.lower().removesuffix(".gz")).suffix
         if file.resolve() == labels or (suffix in TABLES and suffix != ".txt"):
             notes["Tables in the folder that were not read as reports"] += 1
         elif _is_hl7(file):

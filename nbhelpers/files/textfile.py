@@ -5,12 +5,14 @@ import csv
 import gzip
 import io
 import json
+import locale
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,31 +24,36 @@ from nbhelpers.files.cells import is_blank
 from nbhelpers.files.header import SEARCHED_ROWS, Stored, Wanted, header_names, rows_below
 
 MAX_LINE_CHARACTERS = 50_000_000  # also of an HL7 message, with any PDF that it carries
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "mac-roman")
 _DELIMITERS = ",;\t|"
 _LONGEST_FIELD = 1 << 24  # an unclosed quote stops here, not at the end of a huge file
 _BLOCK_BYTES = 1 << 16
-_SEARCHED_BLOCKS = 4096
 # The apostrophe that keeps a spreadsheet from taking a CSV's cell for a formula.
 _GUARD = re.compile(r"^'(?='*\s*[=+\-@])")
 
 
-def _encoding_of(sample: bytes) -> str:
-    # With all its encodings to choose from, the library takes a lone é or ½ for Hebrew or DOS.
-    guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
-    found = guess["encoding"] or "utf-8"
-    # One stray byte makes the library rule out UTF-8, and every other accent would then be garbled.
-    as_utf8 = re.findall(r"[^\x00-\x7f]", sample.decode(errors="replace"))
-    if not found.lower().startswith("utf") and 2 * as_utf8.count("\ufffd") <= len(as_utf8):
-        return "utf-8"
-    return found
+def excel_encoding() -> str:
+    """The code page in which this machine's Excel writes a CSV."""
+    return "mac-roman" if sys.platform == "darwin" else locale.getencoding()
 
 
-def decode(data: bytes, encoding: str | None) -> str:
+def _encoding_of(data: bytes) -> str:
+    # Nothing tells a lone ½ in English from a letter of Polish, so no other code page is offered.
+    known = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", excel_encoding()]
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known)["encoding"] or "utf-8"
+
+
+def _codec(encoding: str, notes: Counter[str]) -> str:
+    """The codec to read with. Any but UTF-8 is named in the notes."""
+    if (name := codec_name(encoding)) in ("ascii", "utf-8", "utf-8-sig"):
+        return "utf-8-sig"
+    notes[f"Files read as {name} (if letters look wrong, pass another encoding=)"] += 1
+    return name
+
+
+def decode(data: bytes, encoding: str | None, notes: Counter[str] | None = None) -> str:
     """Bytes that have no meaning in the encoding become surrogates, which `tidy` marks."""
-    if not encoding and not data.isascii():
-        encoding = _encoding_of(data)
-    return data.decode(encoding or "utf-8", "surrogateescape")
+    codec = _codec(encoding or _encoding_of(data), Counter() if notes is None else notes)
+    return data.decode(codec, "surrogateescape")
 
 
 def open_bytes(path: Path) -> Any:
@@ -56,16 +63,11 @@ def open_bytes(path: Path) -> Any:
 def read_lines(path: Path, encoding: str | None, notes: Counter[str], stack: ExitStack) -> Iterator[str]:
     """The lines of a text file, which may be gzipped, and is open until `stack` closes."""
     file = stack.enter_context(open_bytes(path))
-    if encoding is None:  # only bytes beyond ASCII tell encodings apart
-        blocks = islice(iter(partial(file.read, _BLOCK_BYTES), b""), _SEARCHED_BLOCKS)
-        sample = next((block for block in blocks if not block.isascii()), b"")
-        encoding = _encoding_of(sample + file.read(_BLOCK_BYTES)) if sample else "utf-8"
+    if not encoding:  # a file may outgrow memory, and only bytes beyond ASCII tell encodings apart
+        blocks = dropwhile(bytes.isascii, iter(partial(file.read, _BLOCK_BYTES), b""))
+        encoding = _encoding_of(b"".join(islice(blocks, 2)))
         file.seek(0)
-    if (encoding := codec_name(encoding)).startswith("utf-8"):
-        encoding = "utf-8-sig"
-    else:
-        notes[f"File read as {encoding} (if letters look wrong, pass another encoding=)"] = 1
-    text = stack.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
+    text = stack.enter_context(io.TextIOWrapper(file, _codec(encoding, notes), "surrogateescape"))
     for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nbhelpers.model.view import PreparedText
+from nbhelpers.model.words import MARKS
 
 LAYERED = ("self-attention", "product", "rollout")
 
 # The same for every model, so that any two tables of one text line up. "2.5" is one word, and so is "...".
-_WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f]|(?<=\d)\.(?=\d))+|(\S)\1*")
+_WORD = re.compile(rf"(?:[^\W_]|[{MARKS}]|(?<=\d)\.(?=\d))+|(\S)\1*")
 
 
 class Token(NamedTuple):

@@ -67,7 +67,7 @@ class View:
     def __call__(self, cleaned: str) -> str:
         """Whatever stays keeps its offset, so that an explanation can find it in the original."""
         if self.settings.drop_rare_words:
-            cleaned = blank_rare(cleaned, self.settings.cleaning, self.is_common)
+            cleaned = blank_rare(cleaned, self.settings.cleaning, self.settings.text_rules, self.is_common)
         if self.pieces and (count := self.settings.first_pieces):
             spans = self.pieces.spans(cleaned)
             if len(spans) > count:

@@ -115,8 +115,9 @@ class WordReader:
     unknown = 1
     wrappers: tuple[int, ...] = ()
 
-    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int) -> None:
-        self.vocabulary, self.cleaning, self.max_words = vocabulary, cleaning, max_words
+    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int, text_rules: int = 1) -> None:
+        self.vocabulary, self.max_words = vocabulary, max_words
+        self.cleaning, self.text_rules = cleaning, text_rules
         self._ids = {word: number for number, word in enumerate(vocabulary, start=2)}
 
     def fingerprint(self) -> str:
@@ -124,12 +125,11 @@ class WordReader:
 
     def tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
         lookup = self._ids.get
-        return [
-            np.array([lookup(word, 1) for word in words(text, self.cleaning)], np.int32) for text in texts
-        ]
+        found = (words(text, self.cleaning, self.text_rules) for text in texts)
+        return [np.array([lookup(word, 1) for word in each], np.int32) for each in found]
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        return word_spans(text, self.cleaning)
+        return word_spans(text, self.cleaning, self.text_rules)
 
     def name(self, number: int) -> str:
         return self.vocabulary[number - 2] if number > self.unknown else "unknown_word"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import count, islice, pairwise
+from itertools import count, islice
 from pathlib import Path
 from typing import Self, cast
 
@@ -21,6 +21,7 @@ from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json
 
 Found = tuple[np.ndarray, np.ndarray]  # the keys of one text's terms, and their counts
+_DOCUMENTS_AT_ONCE = 1000
 _PAIR = 2**31 - 1  # a word's key is its number, and a pair's is this times the first's, plus the second's
 
 
@@ -32,16 +33,9 @@ def fragments(word: str, letters: int) -> tuple[str, ...]:
 
 
 def terms(cleaned: str, cleaning: str, letters: int = 0, text_rules: int = 1) -> list[str]:
-    """Words and word pairs or, with `letters`, fragments of words.
-
-    Punctuation is passed over, so that "grade: 2" holds the pair "grade 2". From version 2 of the text rules,
-    a word with its sign is one more term.
-    """
-    kept = [word for word in words(cleaned, cleaning) if word[0].isalnum()]
-    signed = [term for term, _, _ in signed_words(cleaned)] if text_rules > 1 else []
-    if letters:
-        return [fragment for word in kept for fragment in fragments(word, letters)] + signed
-    return kept + [f"{first} {second}" for first, second in pairwise(kept)] + signed
+    """Words or, with `letters`, their fragments. Without punctuation, "grade: 2" holds the pair "grade 2"."""
+    kept = [word for word in words(cleaned, cleaning, text_rules) if word[0].isalnum()]
+    return [fragment for word in kept for fragment in fragments(word, letters)] if letters else kept
 
 
 def _commonest(found: Sequence[Found], min_documents: int, most: int) -> np.ndarray:
@@ -60,7 +54,7 @@ def _matrix(found: Iterable[Found], keys: pd.Index) -> sparse.csr_array:
     """Counts (documents, keys), made a few documents at a time."""
     parts = [sparse.csr_array((0, len(keys)), dtype=np.float32)]
     left = iter(found)
-    while some := list(islice(left, 1000)):
+    while some := list(islice(left, _DOCUMENTS_AT_ONCE)):
         own, counts = map(np.concatenate, zip(*some, strict=True))
         columns = keys.get_indexer(own).astype(np.int32)  # type: ignore[arg-type]
         known = np.flatnonzero(columns >= 0)
@@ -120,11 +114,11 @@ class Features:
         )
 
     def reader(self, number: Callable[[str], int]) -> Callable[[str], Found]:
-        """What `terms` gives, as numbers. Python then touches each distinct word once, and never a pair."""
+        """A text's single terms, word pairs and signed words, as numbers. Python never touches a pair."""
 
         @lru_cache(maxsize=2**18)
         def numbered(between_spaces: str) -> bytes:
-            single = (term for term in terms(between_spaces, self.cleaning, self.letters) if " " not in term)
+            single = terms(between_spaces, self.cleaning, self.letters, self.text_rules)
             return array("q", map(number, single)).tobytes()
 
         def read(text: str) -> Found:
@@ -132,8 +126,8 @@ class Features:
             keys = [single]
             if not self.letters:
                 keys.append(single[:-1] * _PAIR + single[1:])
-            if self.text_rules > 1:
-                keys.append(np.array([number(term) for term, _, _ in signed_words(text)], np.int64))
+            signed = [number(term) for term, _, _ in signed_words(text, self.text_rules)]
+            keys.append(np.array(signed, np.int64))
             distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
             return distinct, counts.astype(np.float32)
 

@@ -1,5 +1,6 @@
 """The command line, on tiny notebooks. Few tests start a kernel; the others record what would run."""
 
+import io
 import json
 import os
 import runpy
@@ -251,3 +252,11 @@ def test_nothing_that_a_job_writes_is_open_to_other_accounts():
         assert os.umask(usual) == 0o022
     modes = {path.name: path.stat().st_mode & 0o777 for path in Path("runs").rglob("*")}
     assert modes["table.csv"] == 0o640 and set(modes.values()) == {0o640, 0o750}
+
+
+def test_a_job_ends_well_with_its_output_redirected_in_a_code_page(monkeypatch):
+    write("09_prints", STUDY, "print(study_dir)")
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["run", "9", "-p", "study_dir", "Łódź"]) == 0
+    assert stream.buffer.getvalue().count(b"\\u0141\xf3d\\u017a") == 2
+    assert Path("Łódź/logs/09_prints.log").read_text(encoding="utf-8").count("Łódź") == 2

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import nbhelpers as nb
 from nbhelpers.data.cleaning import clean_with_spans
-from nbhelpers.terms.features import terms
+from nbhelpers.model.tokens import by_word
+from nbhelpers.model.words import is_letters, signed_words, word_spans, words
 
 RTF = r"{\rtf1\ansi{\fonttbl{\f0 Left Sans;}}\f0 Left lung\par caf\'e9 \b 2 cm\b0}"
 
@@ -36,7 +37,7 @@ def test_what_is_not_the_report_goes(raw, cleaned):
 
 def test_the_first_rules_stay_as_they_were():
     assert nb.clean_text(r"left lung\r\nmargin <style>td</style>", text_rules=1) == "left lung r nmargin td"
-    assert terms("ER+ PR-", "light") == ["er", "pr", "er pr"]
+    assert not list(signed_words("ER+ PR-", 1))
 
 
 @pytest.mark.parametrize(
@@ -98,8 +99,8 @@ def test_any_markup_gives_words_with_spans_in_order(raw, mode):
         ("well-formed 3-4 cm, lung - left, a--b", []),
     ],
 )
-def test_signs_add_terms_and_change_no_other(text, added):
-    assert terms(text, "light", text_rules=2) == terms(text, "light") + added
+def test_signs_add_terms(text, added):
+    assert [term for term, _, _ in signed_words(text, 2)] == added
 
 
 def test_term_models_learn_signs_and_the_cache_keeps_the_rules_apart(tmp_path):
@@ -119,3 +120,32 @@ def test_term_models_learn_signs_and_the_cache_keeps_the_rules_apart(tmp_path):
     assert table["word"][table["weight"].idxmax()] in ("ER", "PR", "-")
     for run, word in (old, "ncarcinoma"), (study.train("keywords"), "carcinoma"):
         assert word in study.data.cleaned(run.request.settings)[0].replace("\\", " ").replace(",", "").split()
+
+
+@pytest.mark.parametrize("word", ["दिल", "बायोप्सी", "புற்றுநோய்", "มะเร็ง", "سَرَطان", "סַרְטָן", "ọ̀gbẹ́"])
+def test_a_word_includes_its_combining_marks(word):
+    text = f"{word}, 2"
+    assert words(text, "light", 4) == [word, ",", "2"]
+    assert word_spans(text, "light", 4)[0] == (0, len(word))
+    assert list(signed_words(f"{word}+", 4)) == [(f"{word}+", 0, len(word) + 1)]
+    assert by_word(text, [])[0].piece == word
+    assert is_letters(word, 4) and not is_letters(word, 3)
+    assert len(words(word, "light", 3)) > 1  # as stored models were trained
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.text(st.characters(exclude_categories=["M", "Cs"]) | st.sampled_from("aR1 +-<.²½_")))
+def test_a_text_without_marks_has_the_words_that_it_had(text):
+    assert words(text, "light", 4) == words(text, "light", 3)
+    assert list(signed_words(text, 4)) == list(signed_words(text, 3))
+
+
+def test_keywords_tell_apart_words_that_differ_in_a_vowel_sign(tmp_path):
+    labels = ["दिल", "दाल"] * 100
+    texts = [f"किनारा काला {label} {number}" for number, label in enumerate(labels)]
+    corpus = nb.load_corpus(pd.DataFrame({"Report": texts, "word": labels}), text="Report", labels="word")
+    study = nb.Study.create(tmp_path / "study", corpus, preset="smoke")
+    assert (
+        nb.load_model(study.train("keywords", text_rules=3).path).predict(labels[:2])["word"].nunique() == 1
+    )
+    assert list(nb.load_model(study.train("keywords").path).predict(labels[:2])["word"]) == labels[:2]

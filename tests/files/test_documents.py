@@ -1,6 +1,11 @@
+from collections import Counter
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
+from nbhelpers.data.cleaning import clean_text
+from nbhelpers.errors import InputError
 from nbhelpers.files.documents import read_documents
 from nbhelpers.files.table import load_table
 
@@ -118,8 +123,44 @@ def test_two_patients_of_one_case_are_kept_apart_and_go_to_review(column, option
     ]
 
 
-def test_a_stray_byte_garbles_no_other_report(tmp_path):
+def test_a_stray_byte_in_utf8_changes_no_other_report_s_words(tmp_path):
     path = tmp_path / "a.csv"
     path.write_bytes("text\n4 µm\nlésion\n".encode() + b"patient\x92s\n")
-    found = [(d.text, bool(d.problem)) for d in read_documents(path)]
+    cleaned = [clean_text(d.text, mode="light") for d in read_documents(path)]
+    assert cleaned == ["4 µm", "lésion", "patient’s"]
+    found = [(d.text, bool(d.problem)) for d in read_documents(path, encoding="utf-8")]
     assert found == [("4 µm", False), ("lésion", False), ("patient⍰s", True)]
+
+
+@pytest.fixture
+def month(tmp_path):
+    for name in ("month/a", "month/b/c", "month/._a", "month/.snapshot/a", "elsewhere/d"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.txt").write_bytes("A margin of 1½ cm".encode("cp1252"))
+    return tmp_path / "month"
+
+
+def test_a_folder_s_notes_name_its_encoding(month):
+    notes = Counter()
+    assert {d.id: d.text for d in read_documents(month, notes=notes)} == dict.fromkeys(
+        "ac", "A margin of 1½ cm"
+    )
+    assert [(note.split(" (")[0], count) for note, count in notes.items()] == [("Files read as cp1252", 2)]
+
+
+def test_linked_subfolders_are_read_once(month, needs_links):
+    for name, target in {"linked": month.parent / "elsewhere", "again": month / "b", "loop": month}.items():
+        (month / name).symlink_to(target, target_is_directory=True)
+    assert sorted(d.id for d in read_documents(month)) == ["a", "c", "d"]
+
+
+def test_a_subfolder_that_cannot_be_read_is_named(month, monkeypatch):
+    def iterdir(folder):
+        if folder.name in ("b", ".snapshot"):
+            raise PermissionError(13, "Permission denied")
+        return listing(folder)
+
+    listing = Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    with pytest.raises(InputError, match=r"month.b can't be read \(Permission denied\)"):
+        list(read_documents(month))

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbhelpers.errors import InputError
+from nbhelpers.files import textfile
 from nbhelpers.files.documents import read_documents
 from nbhelpers.files.reader import read_rows
 
@@ -120,20 +121,31 @@ def test_encoding_is_found_past_a_long_ascii_start_and_can_be_given(tmp_path):
         cells(polish, ["Report"], encoding="klingon")
 
 
+@pytest.mark.parametrize("sign", [*"½¼¾µ°±²³×·•–’“£éèñöüïçß", "1½", "10³", "café"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+def test_english_with_one_other_character_is_read_as_written(tmp_path, monkeypatch, sign, encoding):
+    monkeypatch.setattr(textfile, "excel_encoding", lambda: "cp1252")
+    for text in (f"The margin is 1{sign}2 cm", f"Size:{sign}x"):
+        path = saved(tmp_path, "a.csv", f"Report\n{text}\n".encode(encoding))
+        assert cells(path, ["Report"]) == [{"Report": text}]
+
+
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
         ("Węzeł chłonny bez przerzutów. Rak gruczołowy płuca lewego", "cp1250"),
-        ("Lésion du côlon gauche: adénocarcinome bien différencié", "mac_roman"),
-        ("The patient’s margin is 4 µm – clear", "mac_roman"),
-        ("The margin is 4 µm", "cp1252"),
-        ("A café au lait spot", "cp1252"),
+        ("Аденокарцинома левого лёгкого", "cp1251"),
+        ("左肺上葉の腺癌、リンパ節転移なし", "cp932"),
+        ("Lésion du côlon gauche: adénocarcinome bien différencié", "mac-roman"),
+        ("The patient’s margin is 4 µm – clear", "mac-roman"),
     ],
 )
-def test_code_pages_are_told_apart(tmp_path, text, encoding):
-    assert cells(saved(tmp_path, "a.csv", f"Report\n{text}\n".encode(encoding)), ["Report"]) == [
-        {"Report": text}
-    ]
+def test_the_code_page_of_this_machine_s_excel_is_known_and_named(tmp_path, monkeypatch, text, encoding):
+    monkeypatch.setattr(textfile, "excel_encoding", lambda: encoding)
+    notes = Counter()
+    path = saved(tmp_path, "a.csv", f"Report\n{text}\n".encode(encoding))
+    assert cells(path, ["Report"], notes=notes) == [{"Report": text}]
+    assert [note.split(" (")[0] for note in notes] == [f"Files read as {encoding}"]
 
 
 def test_a_character_across_the_end_of_the_sample_is_still_utf8(tmp_path):
