@@ -41,6 +41,7 @@ def _record_figure_text():
     Text.draw = recorded
 _record_figure_text()
 """
+NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 WITHOUT_EXTRAS = "import sys\nsys.modules.update(onnx=None, onnxruntime=None)\n"
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -258,6 +259,32 @@ def test_it_executes_with_every_exercise_answered(path, passes):
     assert log.splitlines()[-1].startswith(f"{path.stem}: done in")
 
 
+# The numbers in folded answers that no cell shows, worked here.
+WORKED = {
+    "01": [1 / 10, 95, 512, 11],
+    "04": [7, 7**2, 7**2 + 3],
+    "07": [9],
+    "08": [47, 50, 100 * (47 / 50) ** 50],
+    "10": [0.9**12],
+}
+
+
+@each_notebook
+def test_each_number_in_a_folded_answer_is_one_that_its_code_gives(path, passes):
+    [copy] = passes["synthetic"]().glob(f"notebooks/{path.stem}*.ipynb")
+    written = [b for a, b in pairwise(nbformat.read(path, as_version=4).cells) if is_exercise(a)]
+    for folded, (exercise, answer) in zip(
+        written, [pair for pair in pairwise(code_cells(copy)) if is_exercise(pair[0])], strict=True
+    ):
+        outputs = [*exercise.outputs, *answer.outputs]
+        shown = [answer.source, *(f"{o.get('text')} {o.get('data', {}).get('text/plain')}" for o in outputs)]
+        shown += [output.get("data", {}).get("text/markdown", "") for output in outputs]
+        known = [*map(float, NUMBER.findall(" ".join(shown))), *WORKED.get(path.name[:2], [])]
+        for number in NUMBER.findall(folded.source.rpartition("```")[2]):
+            decimals = len(number.partition(".")[2])
+            assert float(number) in [round(each, decimals) for each in known], folded.source
+
+
 def test_no_text_or_identifier_reaches_a_notebook_log_figure_or_report(passes):
     study = passes["marked"]()
     copies = sorted(study.glob("notebooks/*.ipynb"))
@@ -317,9 +344,9 @@ def test_a_reader_reproduces_a_part_of_the_plan_and_sees_it_beside_ours(tmp_path
     claim = pd.read_csv(tmp_path / "mine" / "findings" / "claims.csv").iloc[0]
     assert (claim["first"], claim["encoder"], claim["seeds"]) == ("bert-target", "plain", 1)
     [findings] = study.glob("notebooks/00_*")
-    assert "our verdict" in json.dumps(outputs(findings))
-    titles = re.findall(r"BERT is\s+([\w-]+)", (tmp_path / "figures.txt").read_text(encoding="utf-8"))
-    assert set(titles) == {"plain"} and leaks(study) == []
+    assert "What needs more seeds in your runs" in json.dumps(outputs(findings))
+    drawn = (tmp_path / "figures.txt").read_text(encoding="utf-8").splitlines()
+    assert {"bert-target (yours plain)", "bert-target"} <= set(drawn) and leaks(study) == []
 
 
 def test_the_first_path_of_a_registry_needs_no_encoder_or_network(tmp_path):

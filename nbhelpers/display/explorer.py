@@ -131,7 +131,7 @@ class Explorer:
             placeholder=_PASTE if may_paste else "To paste your own text, set show_text = True",
             disabled=not may_paste,  # a pasted report could be saved with the notebook
             continuous_update=False,
-            rows=1,
+            rows=5,
             layout={"flex": "1 0 16em"},
         )
         self.sides = Side("Left"), Side("Right")
@@ -139,7 +139,8 @@ class Explorer:
         rows = [
             [self.task, self.label, self.threshold, self.pieces],
             [self.only, self.truth, self.bucket],
-            [self.number, self.previous, self.next, self.own, self.export],
+            [self.number, self.previous, self.next, self.export],
+            [self.own],
             [side.box for side in self.sides],
         ]
         self.box = widgets.VBox([*map(_row, rows), self.message, self.view])

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from nbhelpers.analysis.calibration import Outcomes, fit_sigmoid
+from nbhelpers.analysis.labels import label_scores
 from nbhelpers.analysis.predictions import headline, tune_threshold
 from nbhelpers.errors import InputError
 from nbhelpers.model.study_data import predictions
@@ -28,11 +29,21 @@ def tuned(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[Task
     return replace(task, threshold=threshold), headline(replace(scored, threshold=threshold))
 
 
-def val_score(tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]]) -> float:
-    """The mean over the tasks that val can score; 0 if it can score none."""
-    scores = np.array(
-        [tuned(t, to_probabilities(t, x), y)[1] for t, x, y in zip(tasks, logits, truths, strict=True)]
-    )
+def val_score(
+    tasks: Sequence[Task], logits: Sequence[np.ndarray], truths: Sequence[list[Any]], balanced: bool = False
+) -> float:
+    """The mean over the tasks that val can score; 0 if it can score none.
+
+    With `balanced` class weights, a single-label task counts by its classes' mean recall, since accuracy
+    would choose the epoch that ignores the rare ones.
+    """
+    scores = []
+    for task, own, truth in zip(tasks, logits, truths, strict=True):
+        probabilities = to_probabilities(task, own)
+        if balanced and not task.multilabel:
+            scores.append(label_scores(predictions(task, probabilities, truth))["recall"].mean())
+        else:
+            scores.append(tuned(task, probabilities, truth)[1])
     return 0.0 if np.isnan(scores).all() else float(np.nanmean(scores))
 
 

@@ -20,6 +20,7 @@ from nbhelpers.data.corpus import label_set
 from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.storage import read_record
+from nbhelpers.study.catalogue import BUILT_IN, FAMILIES, recipe
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RESULTS = _PACKAGE / "results" if (_PACKAGE / "results").is_dir() else _PACKAGE.parent / "results"
@@ -248,7 +249,10 @@ class Published:
         refuse_unknown("metric of published answers:", [metric], [*MICRO, "macro_f1", "macro_f1_common"])
         paths = [self._path(dataset, f"{seeds['name'].iloc[0]}.{seed}.parquet") for seed in seeds["seed"]]
         files = tuple((path, path.stat().st_mtime_ns) for path in paths)
-        luck = len(seeds) > 1 or seeds["model"].iloc[0] not in ("tfidf", "keywords", "fragments", "autocoder")
+        model = seeds["model"].iloc[0]
+        # An ensemble has its members' luck. Of outside answers and users' own models, nothing else is known.
+        luck = model not in BUILT_IN or model == "ensemble" or FAMILIES[recipe(model).family].has_luck
+        luck = luck or len(seeds) > 1
         return _estimate(files, tuple(tasks), tuple(lengths), metric, luck)
 
 

@@ -1,7 +1,7 @@
 """Tables of scores and differences over several runs, from their saved predictions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -86,7 +86,10 @@ class Sample:
         return majority(like, [value for value in self.data.truth(name, "train") if value is not None])
 
     def _trained(self, seeds: Sequence[Entry], task: str, as_method: bool) -> Trained:
-        luck = as_method and isinstance(seeds[0], Run) and "epochs" in seeds[0].settings
+        first = seeds[0]
+        luck = as_method and isinstance(first, Run) and first.has_luck
+        if luck and isinstance(first, Run) and first.request.family == "ensemble":
+            seeds = [first]  # its other seeds have the same members, and so show none of their luck
         return Trained([[self.predictions(entry, task)] for entry in seeds], luck)
 
 
@@ -94,7 +97,7 @@ def grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]
     """By name: each run alone or, pooled, with those whose request differs only in the seed."""
     groups: dict[object, list[Entry]] = {}
     for entry in dict.fromkeys(entries):
-        key = replace(entry.request, seed=0).id if pool_seeds and isinstance(entry, Run) else entry
+        key = entry.method_id if pool_seeds and isinstance(entry, Run) else entry
         groups.setdefault(key, []).append(entry)
     named: dict[str, list[Entry]] = {}
     for seeds in groups.values():

@@ -84,7 +84,7 @@ def train_network(
                 saved = time.monotonic()
         with autocast(settings, device) if device.type == "cuda" else nullcontext():
             logits = predict_distributed(predict, val.documents)
-        score = val_score(val.tasks, logits, val.truths)
+        score = val_score(val.tasks, logits, val.truths, val.balanced)
         mean_loss = sum(all_gather(loss.item())) / len(batches)
         on_val = {"val_score": score, "val_loss": val_loss(val.tasks, logits, val.truths)}
         seconds = time.monotonic() - started

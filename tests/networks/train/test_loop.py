@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional as F
 
 import nbhelpers as nb
+from nbhelpers.model.task import Task
 from nbhelpers.networks.network import Network
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.batches import Examples
@@ -76,6 +77,12 @@ def test_the_val_loss_is_the_cross_entropy_of_the_labelled_documents(build_netwo
     examples = Examples([np.ones(3)] * 6, tasks, [SITE, CODES])
     wanted = examples.loss(list(map(torch.from_numpy, logits)), examples.targets([*range(6)])) / 6
     assert loop.val_loss(tasks, logits, [SITE, CODES]) == pytest.approx(wanted.item(), abs=1e-5)
+
+
+def test_with_balanced_weights_an_epoch_that_ignores_a_rare_class_scores_half():
+    task, truth = Task("stage", False, ["N0", "N3"]), ["N0"] * 9 + ["N3"]
+    scores = [loop.val_score([task], [np.tile([1.0, 0], (10, 1))], [truth], each) for each in (False, True)]
+    assert scores == pytest.approx([0.9, 0.5])
 
 
 def test_a_process_without_a_document_takes_its_step_in_float16():
