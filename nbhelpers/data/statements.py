@@ -1,102 +1,139 @@
-"""What an English pathology report says in so many words: that there is a cancer, or that it was amended."""
+"""Whether an English pathology report is plainly an ordinary one: it finds a cancer, and was not amended.
+
+Words are looked for with `str.find`, and patterns read only a short stretch round them, so time is linear.
+"""
 
 import re
-from collections.abc import Sequence
+import string
+from collections.abc import Iterator, Sequence
 
-_CANCER = re.compile(
-    r"carcinom|carcinoid|sarcom|melanom|lymphoma\b|leuka?emi|myeloma|plasmacytom|blastom|gliom|astrocytom"
-    r"|ependymom|seminom|germinom|mesotheliom|thymom|ph[a]?eochromocytom|paragangliom|chordom|hepatoma\b"
-    r"|\b(?:malignan(?:t|cy)|cancer|[dl]cis|gbm|gist|scc|rcc|hcc|nsclc|hodgkin|wilms)\b"
-    r"|\b(?:germ cell|neuroendocrine|stromal|yolk sac) tumou?r"
+# A space in these lists stands for any punctuation too, so " gist " is a whole word.
+_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
+_CANCERS = (
+    *("carcinom", "carcinoid", "sarcom", "melanom", "lymphoma ", "leukemi", "leukaemi", "myeloma"),
+    *("plasmacytom", "blastom", "gliom", "astrocytom", "ependymom", "seminom", "germinom", "mesotheliom"),
+    *("thymom", "chromocytom", "paragangliom", "chordom", "hepatoma ", " malignan", " cancer ", " hodgkin"),
+    *(" dcis ", " lcis ", " gbm ", " gist ", " scc ", " rcc ", " hcc ", " nsclc ", " wilms"),
+    *("germ cell tumo", "neuroendocrine tumo", "stromal tumo", "yolk sac tumo"),
 )
-# Within a clause, these make what follows a question, the past or a denial, and no finding.
-_BEFORE = re.compile(
-    r"\b(?:no|not|nor|never|without|negative|free of|absence|neither|rather than|mimic\w*"
-    r"|rul(?:e|ed|es|ing) out|r ?/ ?o|exclud\w+|against|versus|vs|query|question\w*|differential"
-    r"|suspicio\w+|suspected|concern\w*|possible|evaluat\w+ for|assess for|screening|risk"
-    r"|history|hx|h ?/ ?o|prior|previous\w*|known|status post|s ?/ ?p|mother|father|sister|brother"
-    r"|clinical (?:\w+ )?(?:diagnos[ie]s|information|data|details|notes|impression)"
-    r"|pre ?-? ?op\w*|indication\w*)\b|\?"
+# "Amendments" is left out: it names the law that American laboratories cite in every report.
+_AMENDMENTS = (
+    *(" amend ", "amended", "amending", "amendment ", "correct", " errat", "corrigend", " revis", "reissu"),
+    *(" error", "erroneous", " wrong", "mistak", "mislabel", "misident", "inadvertent", "should read"),
+    *("withdr", "retracted", "supersed", "disregard", "rescind", "cancelled", "canceled", " void", "invalid"),
+    *(" changed", " update", "reclassif", "clarif", " actually", " instead"),
+    *("another patient", "different patient"),
 )
-_AFTER = re.compile(
-    r"(?: ?[\w()-]+){0,4}?\W{1,4}(?:(?:is|are|was|were|cannot be) )?"
-    r"(?:not (?:identified|seen|present|found|detected|evident)|absent|excluded|ruled out)\b"
-    r"|\w*(?: cells)? ?(?:[:=-] ?(?:no|none|negative)\b|\?)"
-    r"| ?(?:cent(?:er|re)|institute|registry|committee|protocol|staging|screening|society|risk)"
-)
-# A full stop between digits is a decimal point.
-_CLAUSE_END = re.compile(r"[.;](?!\d)|\bbut\b|\bhowever\b|\bfinal diagnos|\bpathologic(?:al)? diagnos")
-_NEAR = 100  # characters before a word in which a denial is looked for
+_IF_MISDELIVERED = re.compile(r"if you [\w ]{0,60} in error")  # a fax's footer
+_SECOND_TUMOURS = ("synchronous", "primaries", "second primar", "separate primar", "two primar")
 
-# A statement's organ and side stand in its own line, or in a heading well above it.
-_PASSAGE_STARTS, _PASSAGE_END = (100, 600), 80  # characters before it, and after
-_SAMPLE, _UNUSUAL = 2000, 0.05  # a check is on where it would flag under this share of so many reports
-
-_AMENDED = re.compile(
-    r"\b(?:amend\w+|correct(?:s|ed|ion)?|errat(?:um|a)|revis(?:ed|ion)|changed|errors?|wrong\w*|mistake\w*"
-    r"|actually|in fact|instead|rather than|clarifi\w+|not the (?:left|right))\b"
+# These make a cancer in their clause a denial, a question or the past.
+_DOUBT = re.compile(
+    r"\b(?:no(?! special)|not(?! otherwise)|nor|neither|never|none|without|negative|free of|absen\w+|lack\w*"
+    r"|rather than|mimic\w*|rul(?:e|ed|es|ing) out|r ?/ ?o|exclud\w+|against|versus|vs|query|question\w*"
+    r"|differential|suspicio\w+|suspected|concern\w*|possible|evaluat\w+ for|assess for|screening|risk"
+    r"|history|hx|h ?/ ?o|prior|previous\w*|known|treated|status post|s ?/ ?p"
+    r"|mother|father|sister|brother)\b|\?"
 )
-_WITHDRAWN = re.compile(
-    r"\b(?:should (?:read|have (?:read|been|stated))|in error|erroneous\w*|incorrect\w*|mislabell?ed"
-    r"|(?:amended|revised|corrected) (?:final )?diagnos[ie]s"
-    r"|diagnosis (?:is|was|has been) (?:amended|revised|corrected|changed|withdrawn|retracted))\b"
+# What a pathologist gives with a finding: its invasion, grade, type, size or stage.
+_DETAIL = re.compile(
+    r"invasi|invad|infiltrat|involv|extend|in.situ|metasta|grade|differentiated|gleason|type|variant"
+    r"|ductal|lobular|papillary|squamous|cell|serous|mucinous|urothelial|endometrioid|multiforme"
+    r"|[\d ][cm]m\b|size|stage|\bp?t[1-4]"
 )
+_ENOUGH_MENTIONS = 3  # stand for a finding, though none has a detail
+# What the clinician wrote runs from one of the first headings to a word of the second.
+_CLINICIAN = re.compile(r"\b(?:clinical|history|indications?|(?:pre|post).?op\w{0,9})(?: \w+){0,3} ?:")
+_PATHOLOGIST = re.compile(r"diagnos|specimen|gross|macroscop|microscop|summary|synop|conclusion|result")
+_METASTATIC = re.compile(r"\bmetastatic(?: [\w-]+){0,4} \w*$")  # what stands just before a cancer's name
+_CLAUSE_END = re.compile(r"[.;](?!\d)|\bbut\b|\bhowever\b")  # a full stop before a digit is a decimal point
 _SIDES = re.compile(r"\b(?:left|lt)\b"), re.compile(r"\b(?:right|rt)\b")
 _BOTH = re.compile(r"\b(?:bilateral(?:ly)?|both(?= \w+s\b))\b")
 _ANY_SIDE = re.compile("|".join(each.pattern for each in (*_SIDES, _BOTH)))
 
+# How many characters from a cancer's name each of these is looked for.
+_CLAUSE_REACH, _DENIAL_REACH, _HEADING_REACH = 100, 40, 400
+_PASSAGE_REACHES = (100, 600)  # its organ and side stand in its own line, or in a heading well above it
 
-def cancer_statements(cleaned: str) -> list[int]:
-    """Where the text names a cancer as a finding: not denied, asked about or recalled."""
-    text = cleaned.lower()
-    found = []
-    for word in _CANCER.finditer(text):
-        if not _BEFORE.search(_clause_before(text, word.start())) and not _AFTER.match(text, word.end()):
-            found.append(word.start())
-    return found
+_SAMPLE = 2000  # training reports that decide which checks are on
+_MOST_WITHOUT_CANCER, _MOST_AMENDED = 0.05, 0.15
 
 
-def tumour_passages(cleaned: str) -> list[str]:
-    """Where it may state several tumours, the stretches of text round each. A metastasis is no new one."""
-    text = cleaned.lower()
-    passages = []
-    statements = 0
-    end = 0
-    for place in cancer_statements(cleaned):
-        if place < end:
-            continue
-        stop = _CLAUSE_END.search(text, place, place + _PASSAGE_END)
-        start = end
-        end = stop.end() if stop else place + _PASSAGE_END
-        statements += 1
-        clause = _clause_before(text, place) + text[place:end]
-        if "metasta" in clause:
-            continue
-        passages += [text[max(place - before, start) : end] for before in _PASSAGE_STARTS]
-        if _BOTH.search(clause) or all(side.search(clause) for side in _SIDES):
-            statements += 1  # one clause for two sides is read as one for each
-            passages += [_ANY_SIDE.sub(side, clause) for side in ("left", "right")]
-    return list(dict.fromkeys(passages)) if statements > 1 else []
+class Statements:
+    """What one cleaned report says. `mentions` holds the place of each word for a cancer."""
 
+    def __init__(self, cleaned: str) -> None:
+        self._text = f" {cleaned.lower()} "
+        self._words = self._text.translate(_PUNCTUATION)
+        self.mentions = sorted(place for word in _CANCERS for place in _places(word, self._words))
 
-def corrects_itself(cleaned: str) -> bool:
-    """Whether it withdraws something that it said, or names both sides and amends the text round one."""
-    text = cleaned.lower()
-    if _WITHDRAWN.search(text):
-        return True
-    if not all(side.search(text) for side in _SIDES):
+    def is_amended(self) -> bool:
+        """Whether it has any word of amendment or withdrawal, whatever that is about."""
+        words = _IF_MISDELIVERED.sub("", self._words)
+        return any(word in words for word in _AMENDMENTS)
+
+    def names_cancer(self) -> bool:
+        """Whether it names a cancer that it does not plainly deny."""
+        return not all(map(self._is_denied, self.mentions))
+
+    def finds_cancer(self) -> bool:
+        """Whether the pathologist, free of doubt, names a cancer with a detail of it, or several times."""
+        undoubted = 0
+        for place in self.mentions:
+            if _DOUBT.search(self._before(place) + self._after(place)) or self._is_clinicians(place):
+                continue
+            undoubted += 1
+            near = self._text[max(place - _CLAUSE_REACH, 0) : place + _CLAUSE_REACH]
+            if undoubted == _ENOUGH_MENTIONS or _DETAIL.search(near):
+                return True
         return False
-    near = (text[max(word.start() - _NEAR, 0) : word.end() + _NEAR] for word in _AMENDED.finditer(text))
-    return any(side.search(stretch) for stretch in near for side in _SIDES)
+
+    def speaks_of_second_tumour(self) -> bool:
+        return any(word in self._words for word in _SECOND_TUMOURS)
+
+    def tumour_passages(self) -> list[str]:
+        """Where it may state several tumours, the text round each that it does not call metastatic."""
+        passages = []
+        tumours = end = 0
+        for place in self.mentions:
+            if place < end or self._is_denied(place) or self._is_clinicians(place):
+                continue
+            before, after = self._before(place), self._after(place)
+            start, end = end, place + len(after)
+            tumours += 1
+            if _METASTATIC.search(before):
+                continue
+            passages += [self._text[max(place - reach, start) : end] for reach in _PASSAGE_REACHES]
+            clause = before + after
+            if _BOTH.search(clause) or all(side.search(clause) for side in _SIDES):
+                tumours += 1  # one clause for two sides is read as one for each
+                passages += [_ANY_SIDE.sub(side, clause) for side in ("left", "right")]
+        return list(dict.fromkeys(passages)) if tumours > 1 else []
+
+    def _before(self, place: int, reach: int = _CLAUSE_REACH) -> str:
+        return _CLAUSE_END.split(self._text[max(place - reach, 0) : place])[-1]
+
+    def _after(self, place: int) -> str:
+        return _CLAUSE_END.split(self._text[place : place + _CLAUSE_REACH], maxsplit=1)[0]
+
+    def _is_denied(self, place: int) -> bool:
+        """Cleaning drops line ends, so a denial further off, or before a colon, may be another line's."""
+        return bool(_DOUBT.search(self._before(place, _DENIAL_REACH).rpartition(":")[2]))
+
+    def _is_clinicians(self, place: int) -> bool:
+        *earlier, since_heading = _CLINICIAN.split(self._text[max(place - _HEADING_REACH, 0) : place])
+        return bool(earlier) and not _PATHOLOGIST.search(since_heading)
 
 
 def usual_statements(texts: Sequence[str]) -> tuple[bool, bool]:
-    """Whether nearly all of these reports state a cancer, and whether few correct themselves."""
-    sample = texts[:: len(texts) // _SAMPLE + 1]
-    without_cancer = sum(not cancer_statements(text) for text in sample)
-    amended = sum(corrects_itself(text) for text in sample)
-    return without_cancer < _UNUSUAL * len(sample), amended < _UNUSUAL * len(sample)
+    """Whether nearly all of these reports name a cancer, and whether few have a word of amendment."""
+    sample = list(map(Statements, texts[:: len(texts) // _SAMPLE + 1]))
+    without_cancer = sum(not each.names_cancer() for each in sample)
+    amended = sum(each.is_amended() for each in sample)
+    return without_cancer < _MOST_WITHOUT_CANCER * len(sample), amended < _MOST_AMENDED * len(sample)
 
 
-def _clause_before(text: str, place: int) -> str:
-    return _CLAUSE_END.split(text[max(place - _NEAR, 0) : place])[-1]
+def _places(word: str, text: str) -> Iterator[int]:
+    place = -1
+    while (place := text.find(word, place + 1)) >= 0:
+        yield place + 1 if word.startswith(" ") else place

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from nbhelpers.data.copies import text_hashes
-from nbhelpers.data.statements import cancer_statements, corrects_itself, tumour_passages
+from nbhelpers.data.statements import Statements
 from nbhelpers.model.blanks import BlankDetector
-from nbhelpers.model.novelty import NoveltyDetector, WordCounts
-from nbhelpers.model.view import View
+from nbhelpers.model.novelty import LabelNumbers, NoveltyDetector, WordCounts
 
 UNFAMILIAR = "unfamiliar text"
 NO_CANCER = "no cancer stated"
@@ -21,8 +20,8 @@ BLANK = "usually left blank for such reports"
 
 # The confidence from which a passage's answer rivals the report's: in the main task, and in any other.
 MAIN_RIVAL, RIVAL = 0.7, 0.85
+SECONDED_RIVAL = 0.6  # in the main task, for another task whose answer to that passage differs too
 
-Answers = Mapping[int, np.ndarray]  # by task number, each report's label number
 Confidences = Callable[[list[str]], dict[int, np.ndarray]]  # texts -> by single-label task, (texts, labels)
 
 
@@ -30,7 +29,7 @@ Confidences = Callable[[list[str]], dict[int, np.ndarray]]  # texts -> by single
 class Doubts:
     """What a model keeps of its training reports, to tell when a new one is not like them.
 
-    expects_cancer: nearly all of them stated a cancer.
+    expects_cancer: nearly all of them named a cancer. Amendments are then looked for too.
     amendments_rare: few of them had words of amendment, which notes of other kinds use freely.
     trained: their hashes, and val's.
     """
@@ -42,25 +41,31 @@ class Doubts:
     trained: np.ndarray = field(default_factory=lambda: text_hashes([]))
 
     def reasons(
-        self, cleaned: Sequence[str], view: View, answers: Answers, coded: list[int], confidences: Confidences
+        self,
+        cleaned: Sequence[str],
+        words: WordCounts,
+        answers: LabelNumbers,
+        coded: list[int],
+        confidences: Confidences,
     ) -> dict[int, list[str]]:
         """For each of the `coded` tasks, each report's first reason, or ""."""
-        words = WordCounts.of(cleaned, view)
+        reports = list(map(Statements, cleaned))
         foreign, unlike_its_class = self.novelty.unfamiliar(words, answers)
-        no_cancer = [self.expects_cancer and not cancer_statements(text) for text in cleaned]
-        amended = [self.amendments_rare and corrects_itself(text) for text in cleaned]
+        no_cancer = np.array([self.expects_cancer and not each.finds_cancer() for each in reports], bool)
+        amendments_count = self.expects_cancer or self.amendments_rare
+        amended = np.array([amendments_count and each.is_amended() for each in reports], bool)
         unseen = self.novelty.unseen_combination(answers, coded)
-        rivalled = _rivalled(cleaned, answers, confidences, self.novelty.task)
-        never = np.zeros(len(cleaned), bool)
+        said_so = np.array([each.speaks_of_second_tumour() for each in reports], bool)
+        held = foreign | no_cancer | amended | said_so
+        passages = [[] if skip else each.tumour_passages() for each, skip in zip(reports, held, strict=True)]
+        rivalled = _rivalled(passages, answers, confidences, self.novelty.task)
         reasons = {}
         for task in coded:
-            # A second organ puts every answer in doubt. It shows in the main task, which words tell best.
-            two_tumours = rivalled.get(task, never) | rivalled.get(self.novelty.task, never)
             signs = [
                 (foreign, UNFAMILIAR),
-                (np.array(no_cancer, bool), NO_CANCER),
-                (np.array(amended, bool), AMENDED),
-                (two_tumours, TWO_TUMOURS),
+                (amended, AMENDED),
+                (no_cancer, NO_CANCER),
+                (said_so | rivalled[task], TWO_TUMOURS),
                 (unseen, UNSEEN),
                 (unlike_its_class, UNFAMILIAR),
                 (self.blanks.blank(task, words.present, answers), BLANK),
@@ -102,21 +107,21 @@ class Doubts:
 
 
 def _rivalled(
-    cleaned: Sequence[str], answers: Answers, confidences: Confidences, main_task: int
+    passages: list[list[str]], answers: LabelNumbers, confidences: Confidences, main_task: int
 ) -> dict[int, np.ndarray]:
     """By task, the reports in which the passage on one tumour gets another answer than the whole does."""
-    passages = [tumour_passages(text) for text in cleaned]
     report = np.repeat(np.arange(len(passages)), [len(each) for each in passages])
-    if not len(report):
-        return {}
-    rivalled = {}
+    # By task, each passage's confidence in another answer than its report's; 0 if it has none.
+    dissent = dict.fromkeys([main_task, *answers], np.zeros(len(report)))
     for task, found in confidences(["", *(text for each in passages for text in each)]).items():
-        unread = found[0]
-        label = found[1:].argmax(axis=1)
-        confidence = found[1:].max(axis=1)
+        unread, label, confidence = found[0], found[1:].argmax(axis=1), found[1:].max(axis=1)
         # A passage that is silent on the task gets the commonest label, as an empty text does.
         informed = 1 - confidence <= (1 - unread[label]) / 2
-        sure = confidence >= (MAIN_RIVAL if task == main_task else RIVAL)
-        rival = (label != answers[task][report]) & sure & informed
-        rivalled[task] = np.bincount(report, rival, len(cleaned)) > 0
+        dissent[task] = np.where(informed & (label != answers[task][report]), confidence, 0)
+    # A second organ puts every answer in doubt. It shows in the main task, which words tell best.
+    main = dissent[main_task]
+    rivalled = {}
+    for task, own in dissent.items():
+        rival = (main >= MAIN_RIVAL) | (own >= RIVAL) | ((main >= SECONDED_RIVAL) & (own > 0))
+        rivalled[task] = np.bincount(report, rival, len(passages)) > 0
     return rivalled

@@ -14,7 +14,7 @@ from nbhelpers.errors import InputError, unknown
 from nbhelpers.model.classifier import Classifier
 from nbhelpers.model.doubts import Doubts
 from nbhelpers.model.explanation import Explanation, explanation
-from nbhelpers.model.novelty import Profile
+from nbhelpers.model.novelty import Profile, WordCounts
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import LAYERED
 from nbhelpers.model.view import View
@@ -248,7 +248,8 @@ class Model:
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        reasons = self.doubt_rules.reasons(cleaned, self.view, answers, coded, self._confidences)
+        words = WordCounts.of(cleaned, self.view)
+        reasons = self.doubt_rules.reasons(cleaned, words, answers, coded, self._confidences)
         return pd.DataFrame({list(self.specs)[number]: reasons[number] for number in coded}, dtype=object)
 
     def _confidences(self, texts: list[str]) -> dict[int, np.ndarray]:

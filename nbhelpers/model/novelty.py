@@ -14,7 +14,7 @@ from nbhelpers.model.view import View
 from nbhelpers.model.words import words
 
 Classes = Mapping[int, sparse.csr_array]  # each single-label task's truth as 0/1, (reports, labels)
-Answers = Mapping[int, np.ndarray]  # each task's predicted label numbers
+LabelNumbers = Mapping[int, np.ndarray]  # by task number, the number of each report's predicted label
 
 # For the two measures of `_oddness`: the share of ordinary reports that each may flag, and how far above the
 # median its limit must lie, so that reports which are all alike are not flagged for nothing.
@@ -68,7 +68,7 @@ class NoveltyDetector:
 
     @classmethod
     def fit(
-        cls, train: WordCounts, classes: Classes, val: WordCounts, answers: Answers, learnt: Classes
+        cls, train: WordCounts, classes: Classes, val: WordCounts, answers: LabelNumbers, learnt: Classes
     ) -> Self:
         """From train's words and truth, with limits from val's words and the answers to them.
 
@@ -87,7 +87,7 @@ class NoveltyDetector:
         unseen = {(a, b): _ruled_out(learnt[a], learnt[b]) for a, b in combinations(learnt, 2)}
         return cls(shortest, task, affinity, limits, unseen)
 
-    def unfamiliar(self, reports: WordCounts, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+    def unfamiliar(self, reports: WordCounts, answers: LabelNumbers) -> tuple[np.ndarray, np.ndarray]:
         """Which reports are too short or too full of rare words, and which are unlike their class."""
         foreign, unlike = np.zeros((2, len(reports.lengths)), bool)
         if self.affinity is not None:
@@ -95,7 +95,7 @@ class NoveltyDetector:
             foreign, unlike = oddness > np.array(self.limits)[:, None]
         return foreign | (reports.lengths < self.shortest), unlike
 
-    def unseen_combination(self, answers: Answers, coded: Container[int]) -> np.ndarray:
+    def unseen_combination(self, answers: LabelNumbers, coded: Container[int]) -> np.ndarray:
         """Which reports have two answers, among the `coded` tasks, that training rules out together."""
         unseen = np.zeros(len(answers[0]), bool)
         for (a, b), ruled_out in self.unseen.items():

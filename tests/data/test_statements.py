@@ -1,7 +1,7 @@
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.data.statements import cancer_statements, corrects_itself, tumour_passages, usual_statements
+from nbhelpers.data.statements import Statements, usual_statements
 
 cleanings = pytest.mark.parametrize("mode", ["gao", "light"])
 
@@ -20,10 +20,13 @@ cleanings = pytest.mark.parametrize("mode", ["gao", "light"])
         "Carcinoma in situ: absent. Malignant cells: none.",
         "Margins are free of carcinoma. Reported at the Cancer Center.",
         "Benign lymphomatoid papulosis.",
+        "Nuclear features of papillary carcinoma are lacking.",
+        "Clinical history: 61, female. Invasive ductal carcinoma, grade 2. Diagnosis: fat necrosis.",
+        "Excision for melanoma. Skin: scar.",
     ],
 )
-def test_what_is_denied_asked_or_recalled_states_no_cancer(text, mode):
-    assert cancer_statements(nb.clean_text(text, mode=mode)) == []
+def test_what_is_denied_asked_recalled_or_bare_is_no_finding(text, mode):
+    assert not Statements(nb.clean_text(text, mode=mode)).finds_cancer()
 
 
 @cleanings
@@ -32,36 +35,54 @@ def test_what_is_denied_asked_or_recalled_states_no_cancer(text, mode):
     [
         "Invasive ductal carcinoma, not otherwise specified.",
         "No necrosis. GLIOBLASTOMA, WHO grade 4.",
-        "No lymphoma, but adenocarcinoma is present.",
-        "History of a mass\nFinal diagnosis: seminoma",
+        "No lymphoma, but adenocarcinoma invades the wall.",
+        "History: a mass.\nFinal diagnosis: seminoma, 3 cm",
+        "Seminoma. The seminoma is pure. Summary: seminoma.",
         "Adenocarcinoma. Vascular invasion is not identified.",
     ],
 )
 def test_a_finding_does(text, mode):
-    assert len(cancer_statements(nb.clean_text(text, mode=mode))) == 1
+    assert Statements(nb.clean_text(text, mode=mode)).finds_cancer()
 
 
+@cleanings
 @pytest.mark.parametrize(
-    ("text", "corrects"),
+    ("text", "amended"),
     [
         ("Right breast: carcinoma. AMENDMENT: the specimen is from the left breast.", True),
-        ("Rt kidney: carcinoma. Addendum: the side was wrongly given, and is left.", True),
         ("Lung: adenocarcinoma. The diagnosis should read squamous cell carcinoma.", True),
-        ("Amended report. Left breast: carcinoma.", False),
-        (
-            "Left breast: carcinoma, with a retracted nipple. Right breast: benign. Addendum: ER positive.",
-            False,
-        ),
+        ("Amended report, for the surgeon's name. Left breast: carcinoma.", True),
+        ("Left breast: carcinoma. This report is WITHDRAWN.", True),
+        ("The specimen was received, and labelled in error.", True),
+        ("Left breast: carcinoma, ovoid. Right breast: benign. Addendum: ER positive.", False),
+        ("Certified under the Clinical Laboratory Improvement Amendments of 1988.", False),
+        ("If you have received this fax in error, call us.", False),
     ],
 )
-def test_an_amendment(text, corrects):
-    assert corrects_itself(text) == corrects
+def test_any_word_of_amendment_or_withdrawal_counts(text, amended, mode):
+    assert Statements(nb.clean_text(text, mode=mode)).is_amended() == amended
+
+
+def tumour_passages(text):
+    return [passage.strip(" .") for passage in Statements(text).tumour_passages()]
 
 
 def test_each_tumour_has_its_own_passage_and_a_metastasis_has_none():
-    text = "Left breast: carcinoma. Right breast: DCIS. Liver: metastatic carcinoma."
-    assert tumour_passages(text) == ["left breast: carcinoma.", " right breast: dcis."]
+    text = "Left breast: carcinoma. Right breast: DCIS. Liver: metastatic ductal carcinoma."
+    assert tumour_passages(text) == ["left breast: carcinoma", "right breast: dcis"]
     assert tumour_passages("Left breast: carcinoma. Right breast: no carcinoma.") == []
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "colon: adenocarcinoma with metastases in 2 nodes",
+        "colon: adenocarcinoma, no metastasis",
+        "nodes negative colon: adenocarcinoma",
+    ],
+)
+def test_a_primary_has_its_passage_whatever_is_said_of_its_nodes(second):
+    assert second in tumour_passages(f"Left breast: carcinoma. {second}.")
 
 
 @pytest.mark.parametrize("text", ["Bilateral breast carcinoma", "Left and right breast carcinoma"])
@@ -76,4 +97,5 @@ def test_the_checks_are_off_where_training_reports_would_trip_them():
     assert usual_statements(cancers + ["Lung: granuloma."] * 20) == (False, True)
     assert usual_statements(["Dolor abdominal de dos días."] * 20) == (False, True)
     assert usual_statements(["Left line changed to the right arm."] * 20) == (False, False)
+    assert usual_statements(cancers + ["Amended. Lung: adenocarcinoma."] * 20) == (True, False)
     assert usual_statements([]) == (False, False)

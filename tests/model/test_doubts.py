@@ -39,14 +39,22 @@ def test_each_kind_goes_to_review_with_its_reason(model, tmp_path):
         "left breast: invasive carcinoma. right breast: invasive carcinoma.": f"{two}: side",
         "left breast: invasive carcinoma. left lung: invasive carcinoma.": two,
         "left breast: invasive carcinoma. Amended: right.": "amended or corrected",
+        "left breast: invasive carcinoma, synchronous.": two,
         "left colon: invasive carcinoma.": "usually left blank for such reports: side",
     }
     reports = pd.DataFrame({"text": [f"{text} {TAIL}" for text in expected]})
     nb.code_file(model, reports, output=tmp_path / "coded.csv", target=0.9, audit_share=0)
     rows = pd.read_csv(tmp_path / "coded.csv").fillna({"review_reason": ""})
     assert rows["review_reason"].tolist() == list(expected.values())
-    assert rows["site_needs_review"].tolist() == [False, True, False, True, True, False]
-    assert [bool(each) for each in model.doubts(*model.read(list(reports["text"])))] == [False] + [True] * 5
+    assert rows["site_needs_review"].tolist() == [False, True, False, True, True, True, False]
+    assert [bool(each) for each in model.doubts(*model.read(list(reports["text"])))] == [False] + [True] * 6
+
+
+def test_amendments_are_looked_for_however_many_training_reports_had_one(tmp_path):
+    rows = table()
+    rows.loc[::4, "text"] += " Amended."
+    model = trained(tmp_path, rows)
+    assert model.doubts(*model.read(list(rows["text"][:2]))) == ["amended or corrected", ""]
 
 
 def test_a_model_of_the_side_alone_knows_when_it_is_left_blank(tmp_path):
