@@ -1,8 +1,9 @@
 """Does `autocoder` keep its promise? Each part writes a table into results/autocoding/.
 
-Usage: python benchmarks/autocoding.py DATA_DIR STUDIES [test] [kinds] [left-out] [hospitals] [simulation]
+Usage: python benchmarks/autocoding.py DATA_DIR STUDIES [PART ...]
 
-`test` and `kinds` keep their runs in STUDIES/tcga and STUDIES/pathrep. The other studies are temporary.
+The parts are test, kinds, unseen, left-out, hospitals and simulation; by default all.
+`test`, `kinds` and `unseen` keep their runs in STUDIES/tcga and STUDIES/pathrep. Other studies are temporary.
 """
 
 import sys
@@ -21,6 +22,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 import nbhelpers as nb
+from nbhelpers.data.statements import Statements
 from nbhelpers.model.doubts import Doubts
 
 RESULTS = Path(__file__).parents[1] / "results" / "autocoding"
@@ -45,7 +47,7 @@ def reasons_for(
     # The novelty detector alone, to measure what the doubts about a report's statements add to it.
     novelty = Doubts(model.doubt_rules.novelty)
     plain = replace(model, doubt_rules=novelty)
-    with patch("nbhelpers.model.doubts.tumour_passages", return_value=[]):
+    with patch.multiple(Statements, tumour_passages=lambda _: [], speaks_of_second_tumour=lambda _: False):
         unfamiliar = plain.doubts_by_task(*model.read(texts), tasks)
     return answers, {
         "passed": review(doubts, facilities=hospitals),
@@ -132,6 +134,23 @@ def kinds(data_dir: str, studies: Path) -> Iterator[Row]:
         yield share(f"ordinary reports, {task}: share that these doubts cost", cost, "0.05 at most")
 
 
+def unseen(data_dir: str, studies: Path) -> Iterator[Row]:
+    """Whole reports by a writer who had not read the rules, beside the share of TCGA's sites that pass."""
+    _, study = tcga(data_dir, studies)
+    run, tasks = study.train("autocoder"), ["site", "laterality", "histology"]
+    model = nb.load_model(run.path)
+    written = tomllib.loads(Path(__file__).with_name("unseen_reports.toml").read_text(encoding="utf-8"))
+    known = study.facilities[study.documents["split"] == "train"].mode()[0]  # it has the laxer cut-offs
+    for kind, each in written.items():
+        texts, task = each["reports"], each["task"]
+        reasons = reasons_for(model, texts, tasks, [known] * len(texts))[1]
+        yield share(f"{kind}: {task} passed, by novelty alone", reasons["familiar"][task] == "")
+        yield share(f"{kind}: {task} passed", reasons["passed"][task] == "")
+    yield share(
+        "TCGA's test reports: site passed", coded(study, run, tasks).query("task == 'site'")["passed"]
+    )
+
+
 def left_out(data_dir: str, studies: Path) -> Iterator[Row]:
     """Every report of eight cancers joins test. No hospital is given, which leaves the laxer cut-off."""
     corpus, study = tcga(data_dir, studies)
@@ -185,6 +204,7 @@ if __name__ == "__main__":
     parts = {
         "test": test,
         "kinds": kinds,
+        "unseen": unseen,
         "left-out": left_out,
         "hospitals": hospitals,
         "simulation": simulation,

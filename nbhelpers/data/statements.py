@@ -6,6 +6,7 @@ Words are looked for with `str.find`, and patterns read only a short stretch rou
 import re
 import string
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 # A space in these lists stands for any punctuation too, so " gist " is a whole word.
 _PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
@@ -95,10 +96,12 @@ class Statements:
         """Where it may state several tumours, the text round each that it does not call metastatic."""
         passages = []
         tumours = end = 0
-        for place in self.mentions:
+        for place, following in pairwise([*self.mentions, len(self._text)]):
             if place < end or self._is_denied(place) or self._is_clinicians(place):
                 continue
             before, after = self._before(place), self._after(place)
+            if following < place + len(after):  # lines without full stops run together
+                after = after.partition(" ")[0]
             start, end = end, place + len(after)
             tumours += 1
             if _METASTATIC.search(before):

@@ -73,6 +73,11 @@ def test_each_tumour_has_its_own_passage_and_a_metastasis_has_none():
     assert tumour_passages("Left breast: carcinoma. Right breast: no carcinoma.") == []
 
 
+def test_lines_without_full_stops_have_a_passage_each():
+    text = nb.clean_text("Colon: adenocarcinoma\nLeft kidney: papillary carcinoma", mode="light")
+    assert tumour_passages(text) == ["colon: adenocarcinoma", "left kidney: papillary carcinoma"]
+
+
 @pytest.mark.parametrize(
     "second",
     [
