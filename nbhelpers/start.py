@@ -36,7 +36,7 @@ def start(namespace: dict[str, Any]) -> None:
         namespace: The notebook's variables.
 
     Example:
-        >>> chapter.start(globals())
+        >>> chapter.start(globals())  # doctest: +SKIP
     """
     if not headless() and "_failure_watch" not in namespace and (shell := get_ipython()):
         namespace["_failure_watch"] = FailureWatch(shell)

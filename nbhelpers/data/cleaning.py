@@ -222,6 +222,7 @@ def clean_text(text: str, *, mode: Mode = "gao", text_rules: int = NEWEST_RULES)
 
     Example:
         >>> nb.clean_text("Tumour size: 2.5 cm")
+        'tumour size : floattoken cm'
     """
     for rule in _rules_for(text, mode, text_rules):
         if (rule.matches_ascii or not text.isascii()) and rule.needs in text:

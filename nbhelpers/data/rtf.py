@@ -6,6 +6,7 @@ from math import prod
 from striprtf.striprtf import rtf_to_text
 
 _MARKUP = re.compile(r"\{\\fonttbl(?:[^{}]|\{[^{}]*\})*|\\'..|\\[a-zA-Z]+-?\d*|[0-9a-fA-F\s]{64,}")
+_TWIPS_AN_INCH = 1440
 _SEARCHED = 20_000  # characters ahead, which keeps the time linear
 
 SCAN_SQUARE_INCHES = 45  # half a page
@@ -66,7 +67,7 @@ def doubt(rtf: str) -> str:
         elif word == "pict":
             sizes = {}
         elif in_body[-1] and word in ("picscalex", "picscaley", "picwgoal", "pichgoal") and number.isdigit():
-            sizes[word] = int(number) / (100 if "scale" in word else 1440)
+            sizes[word] = int(number) / (100 if "scale" in word else _TWIPS_AN_INCH)
             if word == "pichgoal" and prod(sizes.values()) > SCAN_SQUARE_INCHES:
                 return SCAN
     return ""

@@ -9,6 +9,9 @@ from nbhelpers.files.documents import respell
 from nbhelpers.files.rows import EXCEL_CELL_LIMIT, Document, Label, Layout
 
 MAX_LABELS = 50_000
+# A column is an identifier if this many of its values, and this share, are distinct. A patient's number
+# repeats with each report, so a telling name lowers the share.
+_IDENTIFIER_COUNT, _IDENTIFIER_SHARE, _NAMED_IDENTIFIER_SHARE = 20, 0.9, 0.25
 
 _MISSING_WORDS = NULLS - {"none"} | {"-", ".", "?"}
 _FLAGS = {"0", "1", "0.", "1.", "0.0", "1.0", "true", "false"}
@@ -22,6 +25,10 @@ _WITHOUT_SPACES = (
     "Texts in a script without spaces, such as Chinese, whose words most models can't tell apart "
     "(train the model fragments, which needs no spaces)"
 )
+_MERGED = "label spellings merged with one that differs only in case"
+_ZEROS = "labels kept apart that differ only in zeros, as 040, 40 and 40.0 do"
+_MISSING = "cells such as NA or NULL kept as labels (empty them if they mean unlabelled)"
+_SPACED = "cells of codes joined by spaces, each read as one label (in multilabels, join them by ;)"
 
 # A note's sentence -> the places that it is about.
 Findings = dict[str, list[str]]
@@ -60,16 +67,16 @@ def check_labels(
     zeros = {label for label, number in numbers.items() if alike[number] > 1}
     missing = {label for label in counts if fold(label) in _MISSING_WORDS}
     spaced = {label for label in counts if _CODES_WITH_SPACES.fullmatch(label)}
-    remarks = {
-        "label spellings merged with one that differs only in case": merged,
-        "labels kept apart that differ only in zeros, as 040, 40 and 40.0 do": zeros,
-        "cells such as NA or NULL kept as labels (empty them if they mean unlabelled)": missing,
-        "cells of codes joined by spaces, each read as one label (in multilabels, join them by ;)": spaced,
-    }
+    remarks = [
+        (_MERGED, merged, len(merged)),
+        (_ZEROS, zeros, len(zeros)),
+        (_MISSING, missing, sum(counts[label] for label in missing)),
+        (_SPACED, spaced, sum(counts[label] for label in spaced)),
+    ]
     found = {}
-    for remark, labels in remarks.items():
+    for remark, labels, count in remarks:
         note = f"{task}: {remark}"
-        notes[note] = sum(counts[label] for label in labels) if remark.startswith("cells") else len(labels)
+        notes[note] = count
         found[note] = [each.place for each, cell in zip(documents, cells, strict=True) if labels & set(cell)]
     return [respell(value, spellings) for value in values], found
 
@@ -78,9 +85,8 @@ def _fault(task: str, values: list[str | list[str]], spellings: dict[str, str]) 
     if not spellings:
         return "has no labels. Fill it in, or leave the task out."
     sizes = {1 if isinstance(value, str) else len(value) for value in values}
-    # A patient's number repeats with each report, so a telling name lowers the bar.
-    share = 0.25 if _NAMES_PEOPLE.search(fold(task)) else 0.9
-    if sizes == {1} and len(spellings) >= max(20, share * len(values)):
+    share = _NAMED_IDENTIFIER_SHARE if _NAMES_PEOPLE.search(fold(task)) else _IDENTIFIER_SHARE
+    if sizes == {1} and len(spellings) >= max(_IDENTIFIER_COUNT, share * len(values)):
         return (
             f"has {len(spellings):,} different values in {len(values):,} rows, so it looks like an "
             "identifier, not a label. Pass it as id= or patient=, or leave it out."

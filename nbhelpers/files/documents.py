@@ -17,6 +17,7 @@ from nbhelpers.files.rows import Document, Label, Layout, absorb, parse_row
 
 NOT_APPLICABLE = "not applicable"
 
+_TEXT_BYTES_IN_MEMORY = 1 << 27
 _ROLES = ("case", "patient", "split", "date", "facility")
 # The columns that HL7 and a folder stand for, by the names that a person may give them.
 _FIELD_OF = {
@@ -42,7 +43,7 @@ def read_documents(
     encoding: str | None = None,
     notes: Counter[str] | None = None,
 ) -> Iterator[Document]:
-    """Yield the documents to predict, in file order, those with an empty text or a problem too.
+    """Yield a document for each row, case, HL7 report or file, in order, even if empty or with a problem.
 
     Args:
         source: A table, HL7, or a folder of documents.
@@ -54,12 +55,6 @@ def read_documents(
         blank_as_label: Tasks whose blank means "not applicable".
         sheet, encoding: The worksheet's name, and the source's encoding.
         notes: Counts what was skipped or assumed.
-
-    Returns:
-        One document for each row, case, HL7 report or file.
-
-    Example:
-        >>> doubts = Counter(document.problem for document in read_documents("feed.hl7"))
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
     notes = Counter() if notes is None else notes
@@ -246,7 +241,7 @@ def _join(
     """One document a case, in order of first appearance."""
     cases: dict[str | int, tuple[Document, list[tuple[int, int]]]] = {}
     # A case's last report may be the file's last row, so texts wait, on disk once they outgrow memory.
-    with SpooledTemporaryFile(max_size=1 << 27) as texts:
+    with SpooledTemporaryFile(max_size=_TEXT_BYTES_IN_MEMORY) as texts:
         for report in documents:
             key = report.case or report.row
             identifier = report.case or (report.id if report.text else "")

@@ -176,17 +176,10 @@ def json_rows(lines: Iterator[str], wanted: Wanted) -> Stored:
         yield number, None if row is None else blanks | row
 
 
-class _Object(dict[str, Any]):
-    """A JSON object that remembers its repeated keys, of which a dict keeps only the last."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.pairs = pairs
-
-
 def _json_pairs(line: str, place: str) -> list[tuple[str, Any]]:
+    """Not a dict, which would keep only the last of two keys of one name."""
     with suppress(ValueError, RecursionError):
-        record = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_Object, strict=False)
-        if isinstance(record, _Object):
-            return record.pairs
+        record = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=iter, strict=False)
+        if isinstance(record, Iterator):
+            return list(record)
     raise InputError(f"{place}: the line is not one whole JSON object. Write one {{...}} on each line.")

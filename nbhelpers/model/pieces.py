@@ -109,6 +109,7 @@ def split_into_pieces(texts: Sequence[str], *, encoder: str | Path = "bert-tiny"
 
     Example:
         >>> nb.split_into_pieces(["adenocarcinoma"])
+        [['aden', '##oca', '##rc', '##ino', '##ma']]
     """
     pieces = Pieces.of(str(encoder))
     return [pieces.split(text) for text in ([texts] if isinstance(texts, str) else texts)]

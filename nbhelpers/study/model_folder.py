@@ -97,7 +97,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         The model.
 
     Example:
-        >>> model = nb.load_model("models/site", precision="int8")
+        >>> model = nb.load_model(run.path, device="cpu")
     """
     folder = Path(path).expanduser()
     if (folder / "run.json").is_file():

@@ -1,8 +1,9 @@
 """`load_corpus`: one entry to the named datasets and to the user's own table."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -39,34 +40,26 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
         The corpus, for `Study.create`. Its `notes` count what was left out or changed.
 
     Example:
-        >>> nb.load_corpus("tcga", subset="published")
-        >>> nb.load_corpus("reports.xlsx", text="Report", labels=["Site"], patient="MRN")
+        >>> corpus = nb.load_corpus("synthetic", documents=100)
+        >>> nb.load_corpus("reports.xlsx", text="Report", labels=["Site"], patient="MRN")  # doctest: +SKIP
     """
     given = {name: value for name, value in options.items() if value is not None}
     name = source.strip().casefold() if isinstance(source, str) else ""
     if name in DATASETS:
         loader = getattr(import_module(f"nbhelpers.data.datasets.{DATASETS[name]}"), f"load_{name}")
-        if "data_dir" in inspect.signature(loader).parameters:
-            given["data_dir"] = Path(given.get("data_dir", f"data/{name}")).expanduser()
-        _check_options(loader, given, name)
-        corpus: Corpus = loader(**given)
     elif isinstance(source, str) and not Path(source).suffix and not Path(source).expanduser().exists():
         raise InputError(f"{unknown('dataset', source, DATASETS)} Or give the path of a file or folder.")
     else:
         from nbhelpers.files.table import load_table  # a named dataset needs none of that code
 
-        _check_options(load_table, given, "table")
-        corpus = load_table(source, **given)
+        name, loader = "table", partial(load_table, source)
+    taken = inspect.signature(loader).parameters
+    refuse_unknown(f"{name} option", given, [*taken, "merge"])
+    if "data_dir" in taken:
+        given["data_dir"] = Path(given.get("data_dir", f"data/{name}")).expanduser()
+    corpus: Corpus = loader(**given)
     tasks = as_names(merge)
     return _with_merged_task(corpus, tasks) if tasks else corpus
-
-
-def _check_options(loader: Callable[..., Corpus], given: dict[str, Any], source: str) -> None:
-    taken = {name: p for name, p in inspect.signature(loader).parameters.items() if name != "source"}
-    refuse_unknown(f"{source} option", given, [*taken, "merge"])
-    for name, parameter in taken.items():
-        if parameter.default is parameter.empty and name not in given:
-            raise InputError(f"The {source} source needs the option {name!r}: pass {name}=... as well.")
 
 
 def _with_merged_task(corpus: Corpus, tasks: list[str]) -> Corpus:

@@ -76,7 +76,8 @@ class Features:
         text_rules: Their version.
 
     Example:
-        >>> layers.Features("gao", ["left", "left lung"], None)(["left lung"]).toarray()
+        >>> nb.layers.Features("gao", ["left", "left lung", "skin"], None)(["left lung"]).toarray().tolist()
+        [[1.0, 1.0, 0.0]]
     """
 
     cleaning: str

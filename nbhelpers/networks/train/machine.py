@@ -18,6 +18,8 @@ from nbhelpers.networks.precision import HAS_BFLOAT16
 from nbhelpers.progress import log
 from nbhelpers.settings import NeuralSettings
 
+_log_once = cache(log)
+
 
 def init_device(settings: NeuralSettings) -> torch.device:
     """This process's device. Under torchrun, each process takes a GPU of its own and meets the others."""
@@ -35,11 +37,6 @@ def init_device(settings: NeuralSettings) -> torch.device:
     if rank_and_size()[0] == 0:
         _log_once(f"Networks train on {'the CPU' if device.type == 'cpu' else device_name(device)}.")
     return device
-
-
-@cache
-def _log_once(message: str) -> None:
-    log(message)
 
 
 def device_name(device: torch.device) -> str:

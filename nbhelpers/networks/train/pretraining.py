@@ -108,7 +108,6 @@ def _train(
     progress = load_checkpoint(checkpoint, model, adam)
     schedule = loop.make_schedule("linear", adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    scaler.scale(torch.zeros((), device=device))  # sets its scale, on a process that gets no window too
     budget = PassBudget(settings.tokens_per_pass or 2 * _STEP_PIECES)
     main = rank_and_size()[0] == 0
     saved = time.monotonic()
@@ -119,7 +118,7 @@ def _train(
         loss = sum(all_gather(budget.run(partial(_accumulate_gradient, model, batch, settings, scaler))))
         if not math.isfinite(loss):
             raise InputError("Pretraining diverged. Lower the pretrain_learning_rate.")
-        loop.take_step(model, schedule, scaler, 1.0)
+        loop.take_step(model, schedule, scaler, max_norm=1.0)
         progress.history.append({"loss": round(loss, 4)})
         progress.step, progress.seconds = step + 1, time.monotonic() - started
         if main and time.monotonic() - saved > loop.CHECKPOINT_SECONDS:
