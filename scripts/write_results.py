@@ -22,22 +22,27 @@ FAMILIES = {
     "cnn": "CNN",
     "hisan": "HiSAN",
 }
-# The README's sentences. Each {} is a contrast, with the verdict that the words take for granted.
+PAPERS_TASKS = ["cancer_type", "site", "subsite", "histology", "laterality", "grade"]
+WHOLE = "Under target attention, the whole report beats its first 510 pieces on "
+# The README's sentences. Each {} is a claim's difference, with the verdict that the words take for granted.
 FINDINGS = {
     "**Reading the whole report helps, if the model can pick out words.** With attention over every piece, "
-    "BERT gains {} over its first 510 pieces. Pooling a summary of each window shows no gain: {}.": [
-        ("bert-target", "bert-target-one-window", "held"),
-        ("bert-max-pool", "bert-first", "cannot be told"),
-    ],
+    "BERT gains {} over its first 510 pieces on the papers' tasks, and {} on T and N stage. Max pooling of "
+    "each window's summary shows no gain: {}.": {
+        f"{WHOLE}the papers' tasks": "held",
+        f"{WHOLE}T and N stage": "held",
+        "Max pooling over the whole report beats the first 510 pieces": "cannot be told",
+    },
     "**How BERT's output is read matters as much.** On the same 510 pieces, attention gains {} over the "
-    "usual `[CLS]` summary.": [("bert-target-one-window", "bert-first", "held")],
-    "**HiSAN keeps up with the BERT that has attention:** {}. A CNN may fall a little behind: {}.": [
-        ("hisan", "bert-target", "held"),
-        ("cnn", "bert-target", "cannot be told"),
-    ],
-    "**Trees on word counts beat that BERT,** by {} when both read the same text.": [
-        ("trees", "bert-target-light", "held")
-    ],
+    "usual `[CLS]` summary.": {"Target attention beats [CLS] on the same 510 pieces": "held"},
+    "**That BERT is not shown to beat HiSAN or a CNN.** HiSAN differs from it by {}, and the CNN by {}.": {
+        "HiSAN is as good as BERT in accuracy": "cannot be told",
+        "A CNN is as good as BERT in accuracy": "cannot be told",
+    },
+    "**Trees on word counts beat that BERT,** by {} when both read the same text. The trees fit each task "
+    "apart, while each network has one body for nine tasks.": {
+        "Trees beat BERT when both read the numbers": "held"
+    },
 }
 PICTURED = {
     "trees": "Trees on word counts",
@@ -76,13 +81,17 @@ def best(published: nb.Published) -> pd.DataFrame:
     return pd.DataFrame(columns).loc[list(FAMILIES)].rename(FAMILIES).reset_index(names="Kind")
 
 
-def scores(published: nb.Published, dataset: str, table: pd.DataFrame) -> pd.DataFrame:
+def scores(
+    published: nb.Published, dataset: str, table: pd.DataFrame, tasks: list[str] | None = None
+) -> pd.DataFrame:
     processor = published.runs(dataset)["machine"].mode()[0]
+    macro = published.scores(dataset, tasks, metric="macro_f1", runs=list(table.index))["value"]
     return pd.DataFrame(
         {
             "Run": f"`{name}`",
             "Val": number("{:.3f}", row["val"]),
             "Test (95% interval)": number("{:.3f} ({:.3f} to {:.3f})", *row[["value", "low", "high"]]),
+            "Macro-F1": number("{:.3f}", macro[name]),
             "Seeds (range)": f"{row['seeds']} ({row['spread']:.3f})" if row["seeds"] > 1 else "1",
             f"Minutes on {processor}": number("{:.0f}", row["minutes"]),
         }
@@ -91,16 +100,13 @@ def scores(published: nb.Published, dataset: str, table: pd.DataFrame) -> pd.Dat
 
 
 def findings(claims: pd.DataFrame) -> str:
-    by_runs, lines = claims.query("dataset == 'tcga'").set_index(["first", "second"]).to_dict("index"), []
-    for sentence, contrasts in FINDINGS.items():
-        gaps = []
-        for first, second, verdict in contrasts:
-            claim = by_runs[first, second]
-            if claim["verdict"] != verdict or claim["seeds"] < 3:
-                raise ValueError(f"{first} against {second} no longer supports: {sentence}")
-            points = (100 * claim[column] for column in ("difference", "low", "high"))
-            gaps.append("{:+.1f} ({:+.1f} to {:+.1f})".format(*points))
-        lines.append(f"- {sentence.format(*gaps)}")
+    by_name, lines = claims.set_index("claim"), []
+    for sentence, verdicts in FINDINGS.items():
+        rows = by_name.loc[list(verdicts)]
+        if rows["verdict"].to_dict() != verdicts or rows["seeds"].min() < 3:
+            raise ValueError(f"The runs no longer support: {sentence}")
+        gaps = chapter.written(100 * rows[["difference", "low", "high"]], "difference", "+.1f")
+        lines.append(f"- {sentence.format(*gaps)}".replace("\xa0", " "))
     return "\n".join(lines)
 
 
@@ -109,17 +115,14 @@ def blocks(published: nb.Published) -> dict[str, str]:
     judged = claims[claims["verdict"] != "not run"]
     table = pd.DataFrame(
         {
-            "Claim": row["claim"],
-            "Contrast": f"`{row['first']}` − `{row['second']}`",
-            "Difference (95% interval)": number(
-                "{:+.3f} ({:+.3f} to {:+.3f})", *row[["difference", "low", "high"]]
-            ),
-            "Seeds": int(row["seeds"]),
-            "Verdict": row["verdict"],
+            "Claim": judged["claim"],
+            "Paper": judged["paper"],
+            "Contrast": "`" + judged["first"] + "` − `" + judged["second"] + "`",
+            "Difference (95% interval)": chapter.written(judged, "difference", "+.3f"),
+            "Seeds": judged["seeds"].astype(int),
+            "Verdict": judged["verdict"],
         }
-        for _, row in judged.iterrows()
     )
-    main = [claim["claim"] for claim in published.plan["claim"] if claim.get("headline")]
     alone = published.scores("tcga", ["histology", "t_stage"]).filter(like="alone-", axis=0)
     return {
         **{
@@ -127,11 +130,10 @@ def blocks(published: nb.Published) -> dict[str, str]:
             for name in published.plan["dataset"]
             if len(published.runs(name))
         },
-        "alone": markdown(scores(published, "tcga", alone)),
+        "alone": markdown(scores(published, "tcga", alone, ["histology", "t_stage"])),
         "best": markdown(best(published)),
         "claims": markdown(table),
-        "main": markdown(table[table["Claim"].isin(main)].drop(columns="Contrast")),
-        "findings": findings(judged.drop_duplicates(["dataset", "first", "second"])),
+        "findings": findings(judged),
     }
 
 
@@ -161,7 +163,13 @@ if __name__ == "__main__":
         page.write_text(filled(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
     for path in NOTEBOOKS:
         nbformat.write(with_verdicts(path), path)
-    rows = published.scores("tcga").loc[list(PICTURED)].rename(PICTURED).sort_values("value", ascending=False)
-    rows = rows.reset_index().assign(task="", metric="mean accuracy of eight tasks", split="test")
+    rows = pd.concat(
+        published.scores("tcga", tasks, runs=list(PICTURED)).loc[list(PICTURED)].assign(task=heading)
+        for heading, tasks in {
+            "the papers' six tasks": PAPERS_TASKS,
+            "T and N stage": ["t_stage", "n_stage"],
+        }.items()
+    )
+    rows = rows.rename(PICTURED).reset_index().assign(metric="mean accuracy", split="test")
     figure = nb.plots.intervals(rows, title="TCGA pathology reports, with 95% intervals")
     figure.savefig(ROOT / "docs" / "images" / "results.png", dpi=130)

@@ -3,17 +3,17 @@
 import json
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import nbformat
-import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score
 
 import nbhelpers as nb
-from nbhelpers.analysis.bootstrap import SEED_SPREAD, over_seeds
 from nbhelpers.study import catalogue
-from nbhelpers.study.published import runs_of, verdict
+from nbhelpers.study.published import runs_of
 from nbhelpers.study.reproducing import Reproduction
 
 pytestmark = pytest.mark.slow
@@ -27,42 +27,52 @@ def script(name):
     return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"))
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "floor", "expected"),
-    [
-        (0.01, 0.03, 0, "held"),
-        (0.0, 0.03, 0, "cannot be told"),
-        (-0.03, -0.01, 0, "did not hold"),
-        (-0.01, 0.03, -0.02, "held"),
-        (-0.03, 0.01, -0.02, "cannot be told"),
-        (-0.037, -0.012, -0.02, "cannot be told"),
-        (-0.05, -0.02, -0.02, "cannot be told"),
-        (-0.05, -0.03, -0.02, "did not hold"),
-    ],
-)
-def test_a_verdict_needs_the_whole_interval(low, high, floor, expected):
-    assert verdict(low, high, floor) == expected
+def judged_as(folder, runs, **claim):
+    """One claim, on published TCGA answers under other names: {name: [(published run, seed), ...]}."""
+    (folder / "tcga").mkdir()
+    shutil.copy(ROOT / "results" / "tcga" / "documents.parquet", folder / "tcga")
+    for name, seeds in runs.items():
+        for number, (source, seed) in enumerate(seeds):
+            stem = ROOT / "results" / "tcga" / f"{source}.{seed}"
+            shutil.copy(f"{stem}.parquet", folder / "tcga" / f"{name}.{number}.parquet")
+            record = json.loads(Path(f"{stem}.json").read_bytes()) | {"name": name, "seed": number}
+            for copy in ("", " (conflicted copy) 2"):
+                (folder / "tcga" / f"{name}.{number}{copy}.json").write_text(json.dumps(record), "utf-8")
+    lines = ["[dataset.tcga]", 'scored = ["histology", "t_stage"]', "run = { a = {}, b = {} }", "[[claim]]"]
+    claim |= {"claim": "A claim", "dataset": "tcga", "first": "a", "second": "b"}
+    lines += [f"{key} = {json.dumps(value)}" for key, value in claim.items()]
+    (folder / "plan.toml").write_text("\n".join(lines), encoding="utf-8")
+    return nb.Published(folder).claims().iloc[0]
+
+
+def test_one_seed_of_a_network_does_not_beat_another(tmp_path):
+    row = judged_as(tmp_path, {"a": [("bert-target", 0)], "b": [("bert-target", 1)]})
+    assert (round(row["difference"], 3), row["verdict"], row["seeds"]) == (0.067, "no verdict", 1)
+    assert "one seed" in row["note"]
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "floor", "expected"),
+    ("first", "second", "matching", "verdict"),
     [
-        (0.017, 0.05, 0, "cannot be told"),
-        (0.019, 0.05, 0, "held"),
-        (-0.05, -0.017, 0, "cannot be told"),
-        (-0.05, -0.019, 0, "did not hold"),
-        (-0.01, 0.03, -0.02, "cannot be told"),
-        (-0.001, 0.03, -0.02, "held"),
+        ("keywords", "bert-first", False, "held"),
+        ("keywords", "bert-first", True, "held"),
+        ("bert-first", "keywords", False, "did not hold"),
+        ("bert-first", "keywords", True, "did not hold"),
+        ("keywords", "keywords", False, "did not hold"),
+        ("keywords", "keywords", True, "held"),
+        ("bert-first", "bert-max-pool", False, "cannot be told"),
     ],
 )
-def test_one_seed_must_also_clear_the_spread_of_seeds(low, high, floor, expected):
-    assert verdict(low, high, floor, one_seed=True) == expected
+def test_a_claim_follows_the_verdict_on_its_difference(tmp_path, first, second, matching, verdict):
+    a, b = ([(run, seed) for seed in range(1 if run == "keywords" else 3)] for run in (first, second))
+    assert judged_as(tmp_path, {"a": a, "b": b}, matching=matching)["verdict"] == verdict
 
 
-def test_no_published_seeds_lie_further_apart_than_that_spread():
-    assert (
-        round(max(PUBLISHED.scores(name)["spread"].max() for name in ("tcga", "pathrep")), 3) <= SEED_SPREAD
-    )
+def test_the_published_macro_f1_is_scikit_learn_s():
+    truth = PUBLISHED.documents("tcga").query("split == 'test'")["histology"].dropna()
+    answers = PUBLISHED.answers("tcga", "keywords")["histology"][truth.index]
+    found = PUBLISHED.scores("tcga", ["histology"], metric="macro_f1", runs=["keywords"])["value"]
+    assert found.tolist() == pytest.approx([f1_score(truth, answers, labels=truth.unique(), average="macro")])
 
 
 def test_no_claim_rests_on_a_network_that_was_still_rising():
@@ -72,11 +82,6 @@ def test_no_claim_rests_on_a_network_that_was_still_rising():
             if scores := run["val_by_epoch"]:
                 best_last = scores[-1] == max(scores[-run["settings"]["epochs"] :])
                 assert not (best_last and scores[-1] - scores[-3] > 0.015), run["name"]
-
-
-def test_seeds_that_disagree_widen_the_interval():
-    scores = over_seeds(np.repeat([[0.5], [0.6], [0.7]], 1001, axis=1), np.random.default_rng(0))
-    assert scores[0] == pytest.approx(0.6) and np.ptp(np.percentile(scores[1:], [2.5, 97.5])) > 0.1
 
 
 @pytest.mark.parametrize("dataset", ["tcga", "pathrep"])
@@ -140,13 +145,6 @@ def test_the_chapters_show_today_s_verdicts_and_between_them_all():
     assert [claim for claim in judged if claim not in shown] == []
 
 
-def test_a_clear_difference_without_a_verdict_says_why():
-    claims = PUBLISHED.claims()
-    clear = claims[(claims["low"] * claims["high"] > 0) & (claims["verdict"] == "cannot be told")]
-    assert len(clear) and (clear["note"] != "").all()
-    assert (claims.query("verdict in ['held', 'did not hold']")["note"] == "").all()
-
-
 def test_the_folder_is_small():
     assert sum(file.stat().st_size for file in (ROOT / "results").rglob("*")) < 5_000_000
 
@@ -156,4 +154,6 @@ def test_the_docs_figures_of_attention_are_those_of_the_kept_measures():
     gaps = (table.loc["product"] - table.loc["self-attention"])["entropy"]
     section = (ROOT / "docs" / "results.md").read_text(encoding="utf-8").partition("## Attention")[2]
     written = re.findall(r"\| ([+-]0\.\d+)", section.replace("−", "-"))
-    assert list(map(float, written)) == pytest.approx(np.ravel(gaps), abs=0.0006)
+    assert list(map(float, written)) == pytest.approx(
+        [gaps[~gaps.index.str.contains("bert-base")].dropna().item()], abs=0.0006
+    )
