@@ -3,9 +3,10 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from nbhelpers.analysis.bootstrap import bootstrap_scores, verdicts
+from nbhelpers.analysis.bootstrap import bootstrap_scores
 from nbhelpers.analysis.buckets import length_buckets
 from nbhelpers.analysis.calibration import cutoff
+from nbhelpers.analysis.verdict import verdicts
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.display.report import Report
@@ -16,6 +17,7 @@ from nbhelpers.model.pieces import split_into_pieces
 from nbhelpers.networks.rollout import rollout
 from nbhelpers.networks.windows import windows
 from nbhelpers.study.catalogue import register_model
+from nbhelpers.study.folds import Folds
 from nbhelpers.study.model_folder import load_model
 from nbhelpers.study.overall import mean_scores
 from nbhelpers.study.published import Published
@@ -30,16 +32,19 @@ if TYPE_CHECKING:
     from nbhelpers.registry.audit import audit
     from nbhelpers.registry.batch import code_file
     from nbhelpers.registry.decide import review_reasons
+    from nbhelpers.text_classifier import TextClassifier
 
 __all__ = [
     "Corpus",
     "Explanation",
+    "Folds",
     "InputError",
     "Model",
     "Published",
     "Report",
     "Run",
     "Study",
+    "TextClassifier",
     "audit",
     "bootstrap_scores",
     "chapter",
@@ -64,6 +69,7 @@ __all__ = [
 
 # These load on first use: some take seconds, and the papers' notebooks need nothing of the registry.
 _LAZY = {
+    "TextClassifier": "nbhelpers.text_classifier:TextClassifier",
     "audit": "nbhelpers.registry.audit:audit",
     "chapter": "nbhelpers.chapter",
     "code_file": "nbhelpers.registry.batch:code_file",

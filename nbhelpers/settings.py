@@ -52,10 +52,12 @@ class Settings(BaseModel):
     def _one_spelling(cls, encoder: object) -> object:
         if not isinstance(encoder, str | Path):
             return encoder
-        name = short_name(os.fspath(encoder))
+        name = os.fspath(encoder)
+        is_folder = os.path.isfile(f"{name}/config.json")  # noqa: PTH113 (it never raises)
+        if not is_folder and (isinstance(encoder, str) or short_name(name) in ENCODERS):
+            return short_name(name)
         # Marked as a path, a folder that has moved is missed, and never asked of the hub.
-        is_path = isinstance(encoder, Path) or os.path.isdir(name)  # noqa: PTH112 (it never raises)
-        return f"./{name}" if is_path and name not in ENCODERS and HUB_ID.fullmatch(name) else name
+        return f"./{name}" if HUB_ID.fullmatch(name) else name
 
     @property
     def uses_encoder(self) -> bool:

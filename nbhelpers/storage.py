@@ -4,20 +4,34 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from nbhelpers.errors import InputError
 
 FORMAT = 4
 PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
+GROUP_FOLDER = (
+    stat.S_ISGID | stat.S_IWGRP
+)  # `chmod g+ws`: what is made in it is the group's, whatever the umask
 DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
+_LITTER = ("desktop.ini", "Thumbs.db", "lost+found")
+
+
+class NewerFormat(InputError):
+    """A later release wrote this record. Its folder is not damaged, and must be left alone."""
+
+
+def is_litter(path: Path) -> bool:
+    """Whether this is hidden, or something else that systems leave about."""
+    return path.name.startswith(".") or path.name in _LITTER
 
 
 def make_folder(folder: Path) -> None:
@@ -32,13 +46,13 @@ def make_folder(folder: Path) -> None:
     for each in reversed([folder, *folder.parents]):
         if not each.is_dir():
             each.mkdir(PRIVATE, exist_ok=True)
+            if each.parent.stat().st_mode & GROUP_FOLDER == GROUP_FOLDER:
+                _set_mode(each, PRIVATE | GROUP_FOLDER)
 
 
-def refuse_links_out(folder: Path, within: Path | None = None) -> None:
-    """Someone else's folder must not lead to this machine's other files."""
-    for path in folder.rglob("*"):
-        if not path.resolve().is_relative_to((within or folder).resolve()):
-            raise InputError(f"{path} is a link to outside its folder. Put a copy of the file in its place.")
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # a network share fixes its own modes
+        path.chmod(mode)
 
 
 @contextmanager
@@ -47,45 +61,85 @@ def staged(target: Path) -> Iterator[Path]:
 
     Other accounts cannot read it, finished or not.
     """
-    make_folder(target.parent)
-    # A folder of its own, since safetensors leaves temporary files beside the one that it writes.
-    with claimed(target.with_name(f".{uuid.uuid4().hex[:8]}.draft")) as holder:
-        holder.mkdir(PRIVATE)
-        folder_mode = holder.stat().st_mode  # PRIVATE as the umask leaves it
-        draft = holder / target.name
+    with _draft_folder(target.parent) as holder:
+        yield holder / target.name
+        _settle(holder)
+        (holder / target.name).replace(target)
+
+
+@contextmanager
+def filled(folder: Path, record: str) -> Iterator[Path]:
+    """As `staged`, into an empty folder, which may be a link or a mount point. `record` comes last."""
+    with _draft_folder(folder) as holder:
+        yield holder / "draft"
+        _settle(holder)
+        for path in sorted((holder / "draft").glob("[!.]*"), key=lambda path: path.name == record):
+            path.replace(folder / path.name)
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    """A folder of its own, since safetensors leaves temporary files beside the one that it writes."""
+    make_folder(parent)
+    with claimed(parent / f".{uuid.uuid4().hex[:8]}.draft") as holder:
+        make_folder(holder)
         try:
-            yield draft
-            # Libraries choose their own modes: some let everyone in, and safetensors locks colleagues out.
-            for path in [draft, *draft.rglob("*")]:
-                path.chmod(folder_mode if path.is_dir() else folder_mode & 0o666)
-                if path.is_file():
-                    with path.open("rb+") as stream:  # or a power cut could leave the name without the bytes
-                        os.fsync(stream.fileno())
-            draft.replace(target)
+            yield holder
         finally:
-            shutil.rmtree(holder)
-    sweep(target.parent.glob(DRAFT))
+            shutil.rmtree(holder, ignore_errors=True)
+    sweep(parent.glob(DRAFT))
+
+
+def _settle(holder: Path) -> None:
+    """Libraries choose their own modes: some let everyone in, and safetensors locks colleagues out."""
+    mode = holder.stat().st_mode
+    for path in holder.rglob("*"):
+        _set_mode(path, mode if path.is_dir() else mode & 0o666)
+        if path.is_file():
+            with path.open("rb+") as stream:  # or a power cut could leave the name without the bytes
+                os.fsync(stream.fileno())
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file `path`. If another job has it, wait, or else raise `filelock.Timeout`.
+
+    Where no lock can be had the block runs without one. It only saves double work: `staged` keeps that safe.
+    """
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(path, blocking=wait, fallback_to_soft=False))
+            _set_mode(path, 0o660)
+        except Timeout:
+            raise
+        except OSError:
+            pass
+        yield
 
 
 @contextmanager
 def claimed(path: Path) -> Iterator[Path]:
-    """Keep `sweep` off a path. The system drops the claim when its job is killed."""
-    lock = path.with_name(f".{path.name.lstrip('.')}.lock")
-    with FileLock(lock, blocking=False):
+    """Keep `sweep` and other jobs off a path. The system drops the claim when its job is killed."""
+    with locked(_claim_of(path), wait=False):
         try:
             yield path
         finally:
             with suppress(OSError):  # Windows refuses, and there filelock removes it
-                lock.unlink()
+                _claim_of(path).unlink()
 
 
 def sweep(paths: Iterable[Path]) -> None:
-    """Remove those of these drafts that no living job has claimed. They can hold patient data."""
-    for path in [path for path in paths if path.suffix != ".lock"]:
-        with suppress(OSError), claimed(path):  # a claim's Timeout is an OSError, as is a colleague's file
+    """Remove those of these drafts that surely no living job has claimed. They can hold patient data."""
+    for path in list(paths):
+        with suppress(OSError), FileLock(_claim_of(path), blocking=False, fallback_to_soft=False):
             if path.is_dir():
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
+            _claim_of(path).unlink()
+
+
+def _claim_of(path: Path) -> Path:
+    return path.with_name(f".{path.name.lstrip('.')}.lock")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -119,17 +173,10 @@ def read_record(path: Path) -> dict[str, Any]:
         record = read_json(path)
         record["format"] = int(record["format"])
     if record["format"] > FORMAT:
-        raise InputError(
+        raise NewerFormat(
             f"{path} has format {record['format']}; this release reads up to {FORMAT}. Upgrade nbhelpers."
         )
     return record
-
-
-def is_newer(path: Path) -> bool:
-    """Whether a later release wrote this record. Its folder is then not damaged, and must be left alone."""
-    with suppress(InputError), reading(path):
-        return int(read_json(path)["format"]) > FORMAT
-    return False
 
 
 def digest(value: Any) -> str:
@@ -142,5 +189,5 @@ def file_digest(path: Path) -> str:
 
 
 def folder_digests(folder: Path) -> dict[str, str]:
-    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and not is_litter(file))
     return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}

@@ -14,7 +14,7 @@ import nbhelpers as nb
 PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\|.*?\| `(nb[\w.]*)` \| (.*) \|$", PAGE, re.M)
 NAMES = [f"{owner}.{name}" for owner, names in ROWS for name in re.findall(r"`(\w+)`", names)]
-NAMES += ["nb.Published", "nb.Report"]  # the other classes come from a call
+NAMES += ["nb.Published", "nb.Report", "nb.TextClassifier"]  # the other classes come from a call
 
 
 def lookup(name):

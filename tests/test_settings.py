@@ -81,3 +81,8 @@ def test_check_leaves_rules_between_settings_to_the_preset():
     catalogue.check({"attention_size": 100})
     with pytest.raises(nb.InputError, match="attention_size=-1"):
         catalogue.check({"attention_size": -1})
+
+
+def test_a_folder_comes_before_the_short_name_that_it_bears(encoder_copy, monkeypatch):
+    monkeypatch.chdir(encoder_copy.rename(encoder_copy.with_name("bert-tiny")).parent)
+    assert catalogue.resolve("bert-first", {}, {"encoder": "bert-tiny"}).encoder == "./bert-tiny"

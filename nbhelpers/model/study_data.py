@@ -19,12 +19,20 @@ from nbhelpers.model.task import Task
 from nbhelpers.model.view import COMMON_DOCUMENTS, View
 from nbhelpers.model.words import common_words
 from nbhelpers.settings import Settings
+from nbhelpers.storage import reading
 
 
 def labels_of(column: pd.Series) -> list[Any]:
     """A task's column as a label or a list of labels for each document, and None where it is unlabelled."""
     values = (list(value) if isinstance(value, list | np.ndarray) else value for value in column.tolist())
     return [value if isinstance(value, str | list) else None for value in values]
+
+
+def read_table(study: Path, name: str) -> pd.DataFrame:
+    """One of the corpus's tables, as the study keeps it."""
+    path = study / "corpus" / f"{name}.parquet"
+    with reading(path):
+        return pd.read_parquet(path)
 
 
 def text_key(settings: Settings) -> str:
@@ -52,6 +60,11 @@ class StudyData:
     @property
     def cache(self) -> Cache:
         return Cache(self.folder / "cache")
+
+    @property
+    def titles(self) -> dict[Any, str]:
+        """By (task, label)."""
+        return read_table(self.folder, "titles").set_index(["task", "label"])["title"].to_dict()
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -91,9 +104,8 @@ class StudyData:
 
         def common() -> list[str]:
             cleaned = self.cleaned(settings)
-            return common_words(
-                (cleaned[row] for row in self.rows("train")), settings.cleaning, COMMON_DOCUMENTS
-            )
+            train = (cleaned[row] for row in self.rows("train"))
+            return common_words(train, settings.cleaning, COMMON_DOCUMENTS, settings.text_rules)
 
         return View(
             settings,

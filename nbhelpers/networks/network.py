@@ -63,7 +63,9 @@ class Network(nn.Module):
 def make_reader(model: str, settings: Any, source: Any) -> Reader:
     """`source` is an encoder's `Pieces` or a vocabulary, as `settings.reads_pieces` says."""
     if not settings.reads_pieces:
-        return WordReader(source, cleaning=settings.cleaning, max_words=settings.max_words)
+        return WordReader(
+            source, cleaning=settings.cleaning, max_words=settings.max_words, text_rules=settings.text_rules
+        )
     if STRATEGIES[model].family == "bert":
         window, overlap, limit = settings.window, settings.overlap, settings.max_windows
     else:

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.errors import InputError
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.settings import Preset
-from nbhelpers.storage import digest, make_folder, staged, write_record
+from nbhelpers.storage import digest, locked, make_folder, staged, write_record
 
 ADDED = "Checked reports added to train"  # a note of a study that `Study.extend` made
 
@@ -28,7 +27,7 @@ def store(
 ) -> None:
     """A folder that already holds a study is left as it is."""
     make_folder(folder / "work")
-    with FileLock(folder / "work" / "creating.lock"):
+    with locked(folder / "work" / "creating.lock"):
         if not (folder / "study.json").exists():
             tables = {"documents": documents, "evidence": corpus.evidence, "titles": corpus.titles}
             # Apart from the documents, where a user's task may have either name.
@@ -53,16 +52,27 @@ def refuse_another(
     advice = "Give this one its own study_dir. To go on with the stored one, use Study.open or notebook 02."
     for name, asked in choices.items():
         if study.choices[name] != asked:
-            details = {
-                "corpus": f"{len(study.documents):,} documents and the tasks {list(study.tasks)}; "
-                f"this one has {len(documents):,} and {list(corpus.tasks)}",
-                "split": "compare train_share, val_share, split and date",
-            }
-            detail = details.get(name, f"{study.choices[name]}, not {asked}")
+            detail = f"{study.choices[name]}, not {asked}"
+            if name == "corpus":
+                detail = _difference(study.documents, documents, list(study.tasks), list(corpus.tasks))
+            elif name == "split":
+                detail = "compare train_share, val_share, split and date"
             raise InputError(f"{path} holds a study with another {name} ({detail}). {advice}")
     kept, named = _by_id(study.documents, study.facilities), _by_id(documents, corpus.facilities)
     if study.facilities_kept and kept != named:
         raise InputError(f"{path} holds a study with another facility column. {advice}")
+
+
+def _difference(old: pd.DataFrame, new: pd.DataFrame, old_tasks: list[str], tasks: list[str]) -> str:
+    if set(old_tasks) != set(tasks):
+        return f"it has the tasks {old_tasks}; this one has {tasks}"
+    both = old.merge(new, on="id", suffixes=(" stored", " given"))
+    counts = {"documents added": len(new) - len(both), "documents removed": len(old) - len(both)}
+    columns = {"text": "texts", "patient": "patients"} | {task: f"labels of {task}" for task in tasks}
+    for column, words in columns.items():
+        pairs = zip(labels_of(both[f"{column} stored"]), labels_of(both[f"{column} given"]), strict=True)
+        counts[f"{words} changed"] = sum(stored != given for stored, given in pairs)
+    return "; ".join(f"{words}: {count:,}" for words, count in counts.items() if count)
 
 
 def _by_id(documents: pd.DataFrame, column: pd.Series | None) -> dict[str, str] | None:

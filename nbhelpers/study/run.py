@@ -17,11 +17,21 @@ from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.errors import InputError, unknown
 from nbhelpers.model.fit import SCORED, Calibrated
+from nbhelpers.model.model import Model
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.model.task import Task
 from nbhelpers.model.validation import outcomes
 from nbhelpers.progress import log
-from nbhelpers.storage import file_digest, folder_digests, read_record, reading, staged, write_record
+from nbhelpers.storage import (
+    file_digest,
+    filled,
+    folder_digests,
+    is_litter,
+    read_record,
+    reading,
+    staged,
+    write_record,
+)
 from nbhelpers.study.catalogue import CATALOGUE, FAMILIES
 from nbhelpers.study.model_folder import (
     RECALIBRATED,
@@ -33,7 +43,8 @@ from nbhelpers.study.model_folder import (
 )
 from nbhelpers.study.request import Request
 
-_HISTORY = ["part", "epoch", "loss", "val_score", "seconds"]
+_HISTORY = ["part", "epoch", "loss", "val_score", "val_loss", "seconds"]
+CLOSED = "your account may not read it. Its owner can open it to the group with chmod -R g+rwX."
 
 
 class Run:
@@ -44,7 +55,7 @@ class Run:
         model, encoder, tasks, seed, settings, scratch, path, corpus: As it was asked for. An ensemble's
             `settings["weights"]` has each task's weights.
         splits: Those that it has answers for.
-        history: part, epoch, loss, val_score, seconds; empty for a model without epochs.
+        history: part, epoch, loss, val_score, val_loss, seconds; empty for a model without epochs.
         val_scores: Each task's accuracy or micro-F1 on val.
         seconds, parameters: The training time (an ensemble's is its members'), and the size.
         trained: The local date and time at which it was finished; None if its release did not record that.
@@ -170,32 +181,16 @@ class Run:
         """Write the model to a folder that needs no corpus, encoder or network, and holds no predictions.
 
         Args:
-            path: A new folder, or one that holds this very model.
+            path: A new or empty folder, or one that holds this very model.
 
         Returns:
             That folder.
 
         Example:
-            >>> model = nb.load_model(run.export("models/site"))
+            >>> model = nb.load_model(run.export("models/mine"))
         """
         # Loaded and saved, not copied: that refuses a damaged one, and writes today's format.
-        model = load_model(self.path)
-        target = Path(path).expanduser().absolute()
-        if target.is_file() or (target.is_dir() and any(target.iterdir())):
-            if not self._exported_to(target):
-                raise InputError(
-                    f"{path} already holds something else. Export to a new folder, or delete that one."
-                )
-            if load_model(target).calibrations != model.calibrations:
-                raise InputError(
-                    f"{path} holds this model with its earlier cut-offs. Export to a new folder."
-                )
-        else:
-            with staged(target) as draft:
-                save_model(model, draft)
-                if target.is_dir():
-                    target.rmdir()  # Windows will not rename over an empty folder
-        return Path(path).expanduser()
+        return export_model(load_model(self.path), path)
 
     def recalibrate(self) -> bool:
         """Give valid cut-offs, from its saved val predictions, to a model whose own are withheld.
@@ -271,16 +266,6 @@ class Run:
     def _model(self) -> dict[str, Any]:
         return self._answers or model_record(self.path / "model", check_files=False)
 
-    def _exported_to(self, folder: Path) -> bool:
-        """An id may name only the request, so the confidence must tell such models apart."""
-        try:
-            there = model_record(folder, check_files=True)
-        except InputError:
-            return False
-        slopes = [[each["slope"] for each in record["calibrations"]] for record in (there, self._model)]
-        same = all(there[key] == self._model[key] for key in ("id", "tasks", "profile"))
-        return same and slopes[0] == slopes[1]
-
     def _whole(self, name: str) -> Path:
         """A file's path, once its sum has been checked."""
         if name in self._unchecked and file_digest(self.path / name) != self._unchecked[name]:
@@ -291,13 +276,40 @@ class Run:
 
 def finished_runs(study: Path) -> list[Run]:
     """A run that cannot be opened is named and left out, so that the others work."""
-    runs = []
-    for folder in sorted(study.glob("runs/[!.]*/")):
+    runs: dict[str, Run] = {}
+    # Shortest first: a sync client's conflict copy has a longer name, and is the same run.
+    for folder in sorted(study.glob("runs/[!.]*/"), key=lambda folder: (len(folder.name), folder.name)):
         try:
-            runs.append(Run(folder))
+            run = Run(folder)
+            runs.setdefault(run.request.id, run)
         except InputError as error:
             _report(folder, str(error))
-    return runs
+        except PermissionError:
+            _report(folder, CLOSED)
+    return sorted(runs.values(), key=lambda run: run.path)
+
+
+def export_model(model: Model, path: str | os.PathLike[str]) -> Path:
+    """Write a model into a new or empty folder. One that holds this very model is left as it is."""
+    folder = Path(path).expanduser()
+    if not folder.is_file() and all(map(is_litter, folder.glob("*"))):
+        with filled(folder, "model.json") if folder.is_dir() else staged(folder) as draft:
+            save_model(model, draft)
+        return folder
+    try:
+        there = load_model(folder)
+    except InputError:
+        there = None
+    if there is None or _marks(there) != _marks(model):
+        raise InputError(f"{path} already holds something else. Export to a new folder, or delete that one.")
+    if there.calibrations != model.calibrations:
+        raise InputError(f"{path} holds this model with its earlier cut-offs. Export to a new folder.")
+    return folder
+
+
+def _marks(model: Model) -> list[Any]:
+    """An id may name only the request, so the confidence must tell such models apart."""
+    return [model.id, model.specs, model.profile, [each.slope for each in model.calibrations.values()]]
 
 
 @cache  # once, not at each look at the study

@@ -6,20 +6,21 @@ from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from nbhelpers import migrate
 from nbhelpers import settings as config
+from nbhelpers.analysis.labels import label_scores
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model import hub
 from nbhelpers.model.fit import SCORED
 from nbhelpers.model.pieces import Pieces
-from nbhelpers.model.study_data import StudyData, labels_of, text_key
+from nbhelpers.model.study_data import StudyData, labels_of, read_table, text_key
 from nbhelpers.storage import read_record, reading
 from nbhelpers.study import catalogue
 from nbhelpers.study.creating import fingerprint, refuse_another, store
@@ -28,6 +29,9 @@ from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
 from nbhelpers.study.scoring import Entry, Sample
 from nbhelpers.study.trainer import Trainer
+
+if TYPE_CHECKING:
+    from nbhelpers.study.folds import Folds
 
 Names = Iterable[str] | str | None
 Runs = Iterable[Run | str] | Run | str | None
@@ -167,11 +171,11 @@ class Study:
 
     @property
     def evidence(self) -> pd.DataFrame:
-        return self._table("evidence")
+        return read_table(self.path, "evidence")
 
     @property
     def titles(self) -> pd.DataFrame:
-        return self._table("titles")
+        return read_table(self.path, "titles")
 
     @property
     def facilities(self) -> pd.Series | None:
@@ -303,7 +307,7 @@ class Study:
             tasks: By default all.
             metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
             ids: Score only these documents of the split.
-            pool_seeds: Average the runs that differ only in their seed. Each resample then draws seeds too.
+            pool_seeds: Average the runs that differ only in their seed. The interval covers their spread too.
 
         Returns:
             A row a run, task and metric: run, model, encoder, seed, task, split, n, metric, value, low, high.
@@ -337,11 +341,11 @@ class Study:
             tasks: By default all.
             metrics: Names from docs/metrics.md, or "headline". By default all that suit a task.
             ids: Score only these documents of the split.
-            pool_seeds: Compare methods, not runs: those that differ only in their seed are averaged.
+            pool_seeds: Compare methods, not these trained models. A network with one seed then gets a
+                difference, and no interval or verdict.
 
         Returns:
-            run, reference, task, metric, difference, low, high, p_adjusted. When seeds are pooled, also
-            `seed_spread`, which `nb.verdicts` makes a network with only one seed clear.
+            run, reference, task, metric, difference, low, high, p_adjusted.
 
         Example:
             >>> nb.verdicts(study.compare(reference="keywords", metrics="headline", pool_seeds=True))
@@ -351,6 +355,38 @@ class Study:
             self._entries(runs, split), against, _listed(metrics), pool_seeds
         )
         return self._titled(table, split)
+
+    def cross_validation(self, folds: int = 5) -> "Folds":
+        """Test each of the study's documents once, whatever its split, by training a model for each fold.
+
+        Args:
+            folds: How many. A patient's reports and copies stay together, and rare classes are spread.
+
+        Returns:
+            The folds, which have `train`, `scores` and `compare`.
+
+        Example:
+            >>> runs = study.cross_validation(folds=3).train("keywords")
+        """
+        from nbhelpers.study.folds import Folds  # lazily, since each fold is a study
+
+        return Folds(self, folds)
+
+    def label_scores(self, run: Run | str, *, task: str, split: str = "test") -> pd.DataFrame:
+        """Score one task of a run, label by label.
+
+        Args:
+            run: A run, its name or "majority".
+            task: Its name.
+            split: "test" or "val".
+
+        Returns:
+            A row a label, commonest first: cases, given, right, precision, recall, f1.
+
+        Example:
+            >>> study.label_scores(run, task="site")
+        """
+        return label_scores(self._sample(split, task, None).predictions(self._entries(run, split)[0], task))
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
         """Count the labels that each macro average and ROC-AUC runs over.
@@ -370,11 +406,15 @@ class Study:
 
     @cached_property
     def data(self) -> StudyData:
-        documents = self._table("documents")
+        documents = read_table(self.path, "documents")
         for task, kind in self.tasks.items():
             if kind == "multi":
                 documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
-        marks = self._table("marks") if (self.path / "corpus" / "marks.parquet").exists() else pd.DataFrame()
+        marks = (
+            read_table(self.path, "marks")
+            if (self.path / "corpus" / "marks.parquet").exists()
+            else pd.DataFrame()
+        )
         facilities = marks["facility"].to_numpy(object) if "facility" in marks else None
         checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
         return StudyData(self.path, documents, self.tasks, facilities, checked)
@@ -424,11 +464,6 @@ class Study:
         if run.scratch and not trainer.scratch:
             (run.path / "scratch").unlink(missing_ok=True)
         return run
-
-    def _table(self, name: str) -> pd.DataFrame:
-        path = self.path / "corpus" / f"{name}.parquet"
-        with reading(path):
-            return pd.read_parquet(path)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""

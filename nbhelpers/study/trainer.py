@@ -14,7 +14,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
 from nbhelpers.analysis.predictions import headline, majority
@@ -23,10 +22,19 @@ from nbhelpers.errors import InputError
 from nbhelpers.model.fit import Calibrated, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
-from nbhelpers.storage import DRAFT, is_newer, make_folder, read_record, staged, sweep, write_record
+from nbhelpers.storage import (
+    DRAFT,
+    NewerFormat,
+    locked,
+    make_folder,
+    read_record,
+    staged,
+    sweep,
+    write_record,
+)
 from nbhelpers.study.catalogue import BODIES, BUILT_IN, FAMILIES
 from nbhelpers.study.request import Request
-from nbhelpers.study.run import Run, finished_runs, write_run
+from nbhelpers.study.run import CLOSED, Run, finished_runs, write_run
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,17 +61,17 @@ class Trainer:
         """The request's run, trained unless it is there and whole. Under torchrun, only rank 0 gets it."""
         stored = self.finished()
         folder = stored.path if stored else self.study / "runs" / self.request.id
-        if is_newer(folder / "run.json") or is_newer(folder / "model" / "model.json"):
-            raise InputError(
-                f"A later release stored {self.name} in this study. Upgrade nbhelpers to use it."
-            )
-        if stored:
-            try:
-                stored.verify()
-            except InputError:
-                self._set_aside(stored.path)
+        try:
+            if folder.exists():
+                Run(folder).verify()
+        except NewerFormat:
+            raise
+        except InputError:
+            self._set_aside(folder)
+        except PermissionError:
+            raise InputError(f"{folder} holds this run, but {CLOSED}") from None
         if reused := self.finished():
-            when = f"on {reused.trained}" if reused.trained else "by an earlier release"
+            when = f"on {reused.trained}" if reused.trained else "on a date that was not recorded"
             advice = "; again=True trains another" if self.own is None else ""
             log(f"{self.name if self.named else reused.name}: reusing the run trained {when}{advice}")
         else:
@@ -87,13 +95,13 @@ class Trainer:
         if request.family in BODIES and job.settings.processes > 1 and not under_torchrun:
             # A lock of its own, since the first worker takes the other. A second job's workers would
             # otherwise wait for that one until they timed out, and then train the run again.
-            with FileLock(work.with_suffix(".launch.lock")):
+            with locked(work.with_suffix(".launch.lock")):
                 if not self.finished():
                     self._launch()
         elif under_torchrun and os.environ["RANK"] != "0":
             family.fit(job)
         else:
-            with FileLock(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
+            with locked(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
                     synthetic = self.corpus == SYNTHETIC_CORPUS
@@ -116,11 +124,9 @@ class Trainer:
 
     def _save(self, calibrated: Calibrated, data: StudyData, seconds: float) -> None:
         target = self.study / "runs" / self.request.id
-        with FileLock(self.study / "work" / "saving.lock"):
+        with locked(self.study / "work" / "saving.lock"):
             if self.finished():
                 return
-            if target.exists():
-                self._set_aside(target)
             name = self._free_name()
             facts = {"name": name, "corpus": self.corpus, "trained": f"{datetime.now():%Y-%m-%d %H:%M}"}
             with staged(target) as draft:

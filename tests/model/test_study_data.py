@@ -21,7 +21,7 @@ def test_nothing_of_the_test_split_reaches_a_model(tiny_study, make_study, repor
 
 
 def test_a_word_counts_once_a_document():
-    assert common_words(["a a a a a b", *["b c"] * 4], "gao", 5) == ["b"]
+    assert common_words(["a a a a a b", *["b c"] * 4], "gao", 5, 4) == ["b"]
 
 
 def same_answer(model, first, second):

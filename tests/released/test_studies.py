@@ -63,7 +63,7 @@ def test_a_stored_run_takes_a_name_and_stays_in_its_format(stored, capsys):
     [run] = [run for run in study.runs if run.model == "keywords"]
     expected = stored["runs"][run.name]
     assert study.train(**expected["request"], name="Words") == run
-    assert "Words: reusing the run trained by an earlier release" in capsys.readouterr().out
+    assert "Words: reusing the run trained on a date that was not recorded" in capsys.readouterr().out
     assert study.scores("Words", metrics="headline")["value"].tolist() == pytest.approx(expected["scores"])
     assert json.loads((run.path / "run.json").read_text())["format"] == stored["format"]
 

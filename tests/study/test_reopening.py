@@ -37,11 +37,11 @@ def test_a_tcga_study_from_before_facilities_reopens(tmp_path, edit_json):
 @pytest.mark.parametrize(
     ("table", "options", "said"),
     [
-        (TABLE.assign(Id=range(3, 43))[:-1], {}, "this one has 39 and ['Site']"),
-        (TABLE.assign(Report=["CANARY", *TABLE["Report"][1:]]), {}, "this one has 40"),
-        (TABLE.assign(Site=["C34", None] * 20), {}, "this one has"),
-        (TABLE.assign(MRN=range(100, 140)), {"patient": "MRN"}, "this one has 40"),
-        (TABLE, {"labels": "Lab"}, "the tasks ['Site']; this one has 40 and ['Lab']"),
+        (TABLE.assign(Id=range(3, 43))[:-1], {}, "(documents added: 2; documents removed: 3; "),
+        (TABLE.assign(Report=["CANARY", *TABLE["Report"][1:]]), {}, "(texts changed: 1)"),
+        (TABLE.assign(Site=["C34", None] * 20), {}, "(labels of Site changed: "),
+        (TABLE.assign(MRN=range(100, 140)), {"patient": "MRN"}, "(patients changed: 40)"),
+        (TABLE, {"labels": "Lab"}, "the tasks ['Site']; this one has ['Lab']"),
     ],
 )
 def test_another_corpus_is_told_apart(tmp_path, table, options, said):

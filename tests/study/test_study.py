@@ -221,8 +221,6 @@ def test_pooled_seeds_are_one_method(tiny_study):
     assert pooled[["run", "seeds"]].to_numpy().tolist() == [["cnn", 2], ["hisan", 1], ["keywords", 1]]
     assert pooled["value"][0] == pytest.approx(alone["value"][:2].mean())
     gaps = tiny_study.compare(runs, reference=runs[1], **chosen, pool_seeds=True)
-    assert gaps[["run", "reference", "seed_spread"]].to_numpy().tolist() == [
-        ["hisan", "cnn", 0.018],
-        ["keywords", "cnn", 0],
-    ]
+    assert gaps[["run", "reference"]].to_numpy().tolist() == [["hisan", "cnn"], ["keywords", "cnn"]]
+    assert gaps["low"].isna().tolist() == [True, False]
     assert gaps["difference"].tolist() == pytest.approx(pooled["value"][1:] - pooled["value"][0])

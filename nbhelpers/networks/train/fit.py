@@ -120,7 +120,8 @@ def _words(job: FitJob, settings: WordSettings) -> Inputs:
     texts, key = job.data.shown(job.view)
     train = job.data.rows("train")
     cache = job.data.cache
-    count = partial(common_words, (texts[row] for row in train), settings.cleaning, settings.min_documents)
+    train_texts = (texts[row] for row in train)
+    count = partial(common_words, train_texts, settings.cleaning, settings.min_documents, settings.text_rules)
     vocabulary = cache.texts(["vocabulary", key, settings.min_documents], count)
     if not vocabulary:
         raise InputError(

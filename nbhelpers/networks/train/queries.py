@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from nbhelpers.data.cleaning import clean_text
 from nbhelpers.errors import InputError
 from nbhelpers.model.fit import FitJob
-from nbhelpers.networks.network import Network, passes
+from nbhelpers.networks.network import CPU_TOKENS, Network, passes
 from nbhelpers.networks.readers import Reader
-from nbhelpers.storage import reading
 
 _LEAD = 8.0  # a place that reads like the title then outweighs 3,000 ordinary ones
 _SAMPLE = 20  # reports, for the key of an ordinary place
@@ -25,9 +23,7 @@ Titles = dict[str, dict[int, np.ndarray]]
 def title_ids(job: FitJob, reader: Reader) -> Titles:
     """For each task, the known tokens of each label's title, by the label's number."""
     settings = job.settings
-    path = job.data.folder / "corpus" / "titles.parquet"
-    with reading(path):
-        titles = pd.read_parquet(path).set_index(["task", "label"])["title"].to_dict()
+    titles = job.data.titles
     if settings.label_titles == "icd-o-3":
         from nbhelpers.files.titles import read_titles
 
@@ -61,7 +57,7 @@ def start_queries(network: Network, reader: Reader, titles: Titles, reports: Seq
 
     def mean_keys(documents: Sequence[np.ndarray]) -> Tensor:
         means: dict[int, Tensor] = {}
-        for rows in passes(reader, documents, range(len(documents)), 8192):
+        for rows in passes(reader, documents, range(len(documents)), CPU_TOKENS):
             states, mask = network.body(reader.collate([documents[row] for row in rows]))
             sums = (head.keys(states) * mask[..., None]).sum(1)
             means.update(zip(rows, sums / mask.sum(1, keepdim=True), strict=True))
