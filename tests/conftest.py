@@ -5,9 +5,12 @@ import string
 from contextlib import suppress
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+
+matplotlib.use("agg")  # on a desktop it would open windows, with a toolkit that may be missing
 
 SITES = ["breast", "colon", "liver", "lung", "skin"]
 CODES = {"Q1": "necrosis", "Q2": "invasion", "Q3": "ulcer", "Q4": "margin", "Q5": "node"}
@@ -63,7 +66,7 @@ def write_bert(on_cpu):
             for name, values in model.named_parameters():
                 values.add_(0.1 * torch.randn_like(values) * name.endswith("bias"))
         model.save_pretrained(folder)
-        (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+        (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
         return model.eval()
 
     return write
@@ -95,9 +98,9 @@ def edit_json():
     """A function that rewrites a JSON file after `change` has altered its contents in place."""
 
     def edit(path, change):
-        contents = json.loads(path.read_text())
+        contents = json.loads(path.read_text(encoding="utf-8"))
         change(contents)
-        path.write_text(json.dumps(contents))
+        path.write_text(json.dumps(contents), encoding="utf-8")
 
     return edit
 

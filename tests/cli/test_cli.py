@@ -109,7 +109,7 @@ def test_a_mistake_stops_the_command_before_any_work(ran, capsys, arguments, say
 
 
 def test_a_damaged_notebook_is_named(ran, capsys):
-    Path("notebooks/06_cnn.ipynb").write_text("<<<<<<< HEAD")
+    Path("notebooks/06_cnn.ipynb").write_text("<<<<<<< HEAD", encoding="utf-8")
     assert main(["run"]) == 2
     assert "06_cnn.ipynb" in capsys.readouterr().err
 
@@ -118,7 +118,9 @@ def test_init_keeps_edits_and_run_prefers_them(tmp_path, monkeypatch, ran, capsy
     monkeypatch.setattr(folders, "_PACKAGE", tmp_path)
     assert main(["init", "mine"]) == 0
     edited = Path("mine/02_bert.ipynb")
-    edited.write_text(edited.read_text().replace("runs/demo", "runs/edited"))
+    edited.write_text(
+        edited.read_text(encoding="utf-8").replace("runs/demo", "runs/edited"), encoding="utf-8"
+    )
     Path("mine/06_cnn.ipynb").unlink()
     assert main(["init", "mine"]) == 0
     assert capsys.readouterr().out.count("Kept your") == 1
@@ -134,7 +136,9 @@ def test_init_keeps_edits_and_run_prefers_them(tmp_path, monkeypatch, ran, capsy
 def test_a_run_streams_prints_and_a_failure_keeps_the_finished_copy(tmp_path, monkeypatch, capsys):
     decoy = tmp_path / "jupyter" / "kernels" / "python3"
     decoy.mkdir(parents=True)
-    (decoy / "kernel.json").write_text(json.dumps({"argv": ["no-such-python"], "display_name": "Decoy"}))
+    (decoy / "kernel.json").write_text(
+        json.dumps({"argv": ["no-such-python"], "display_name": "Decoy"}), encoding="utf-8"
+    )
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     write(
         "01_data",
@@ -150,8 +154,8 @@ def test_a_run_streams_prints_and_a_failure_keeps_the_finished_copy(tmp_path, mo
     printed, summary = out.splitlines()
     assert (printed, err) == (f"{sys.prefix} {column!a}", "")
     assert summary.startswith("01_data: done in")
-    assert (study / "logs/01_data.log").read_text() == out
-    finished = (study / "notebooks/01_data.ipynb").read_text()
+    assert (study / "logs/01_data.log").read_text(encoding="utf-8") == out
+    finished = (study / "notebooks/01_data.ipynb").read_text(encoding="utf-8")
     assert "a repr" in finished
     assert "CANARY91" not in finished
 
@@ -161,7 +165,7 @@ def test_a_run_streams_prints_and_a_failure_keeps_the_finished_copy(tmp_path, mo
         "01_data.failed.ipynb",
         "01_data.ipynb",
     ]
-    assert (study / "notebooks/01_data.ipynb").read_text() == finished
+    assert (study / "notebooks/01_data.ipynb").read_text(encoding="utf-8") == finished
 
 
 @pytest.mark.parametrize(
@@ -172,25 +176,27 @@ def test_a_crash_ends_the_command_and_its_message_stays_out_of_the_log(capsys, c
     assert main(["run"]) == 1
     assert says in capsys.readouterr().err
     assert [path.name for path in Path("runs/demo/notebooks").iterdir()] == ["01_data.failed.ipynb"]
-    assert "CANARY91" not in Path("runs/demo/logs/01_data.log").read_text()
+    assert "CANARY91" not in Path("runs/demo/logs/01_data.log").read_text(encoding="utf-8")
 
 
 def test_only_a_default_run_of_the_current_source_refreshes_the_outputs():
     notebook, copy = Path("notebooks/01_data.ipynb"), Path("runs/demo/notebooks/01_data.ipynb")
     assert main(["run", "1", "-p", "preset", "demo"]) == 0
-    before = notebook.read_text()
+    before = notebook.read_text(encoding="utf-8")
     with pytest.raises(InputError, match=r"02_bert\.ipynb is missing"):
         refresh_outputs([])
-    assert notebook.read_text() == before
+    assert notebook.read_text(encoding="utf-8") == before
 
     refresh_outputs(["1"])
-    assert "papermill" not in notebook.read_text()
+    assert "papermill" not in notebook.read_text(encoding="utf-8")
     assert [len(cell.outputs) for cell in nbformat.read(notebook, 4).cells] == [0, 1]
 
-    notebook.write_text(before.replace("1 + 1", "2 + 2"))
+    notebook.write_text(before.replace("1 + 1", "2 + 2"), encoding="utf-8")
     with pytest.raises(InputError, match="edited after it ran"):
         refresh_outputs(["1"])
-    copy.write_text(copy.read_text().replace('"preset": "demo"', '"preset": "smoke"'))
+    copy.write_text(
+        copy.read_text(encoding="utf-8").replace('"preset": "demo"', '"preset": "smoke"'), encoding="utf-8"
+    )
     with pytest.raises(InputError, match="another preset"):
         refresh_outputs(["1"])
 

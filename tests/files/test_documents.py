@@ -11,7 +11,7 @@ from nbhelpers.files.table import load_table
 
 
 def test_every_row_comes_in_order_with_its_empty_text(tmp_path):
-    (tmp_path / "a.csv").write_text("Id;Report\n003;c\n001;\n002;b\n")
+    (tmp_path / "a.csv").write_text("Id;Report\n003;c\n001;\n002;b\n", encoding="utf-8")
     documents = read_documents(tmp_path / "a.csv", text="report", id="id", tasks={"Site": "single"})
     assert [(d.row, d.id, d.text, d.labels) for d in documents] == [
         (2, "003", "c", {}),
@@ -21,7 +21,7 @@ def test_every_row_comes_in_order_with_its_empty_text(tmp_path):
 
 
 def test_a_table_of_texts_alone_keeps_its_empty_rows(tmp_path):
-    (tmp_path / "a.csv").write_text("Report\na\n\nc\n\n")
+    (tmp_path / "a.csv").write_text("Report\na\n\nc\n\n", encoding="utf-8")
     for source in tmp_path / "a.csv", pd.DataFrame({"Report": ["a", None, "c"]}):
         assert [(d.id, d.text) for d in read_documents(source, text="Report")] == [
             ("1", "a"),
@@ -57,7 +57,7 @@ def test_cases_are_joined_as_in_training():
 
 
 def test_documents_come_before_later_rows_are_read_and_print_no_text(tmp_path):
-    (tmp_path / "a.csv").write_text("Id,Report\n1,CANARY\n2,one,too many\n")
+    (tmp_path / "a.csv").write_text("Id,Report\n1,CANARY\n2,one,too many\n", encoding="utf-8")
     documents = read_documents(tmp_path / "a.csv", text="Report")
     first = next(documents)
     assert first.text == "CANARY"

@@ -50,9 +50,11 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     (folder / "2024").mkdir()
     (folder / "2024" / "txt.TXT").write_bytes("Left lung\r\n4 µm".encode("cp1252"))
-    (folder / "rtf.rtf").write_text(r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}Left lung\par 4 \'b5m}")
+    (folder / "rtf.rtf").write_text(
+        r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}Left lung\par 4 \'b5m}", encoding="utf-8"
+    )
     (folder / "html.html").write_text(
-        "<title>x</title><style>p {}</style><p><b>L</b>eft lung<td>4</td>&micro;m"
+        "<title>x</title><style>p {}</style><p><b>L</b>eft lung<td>4</td>&micro;m", encoding="utf-8"
     )
     document = docx.Document()
     document.add_paragraph("Left")
@@ -66,7 +68,7 @@ def folder(tmp_path_factory):
     pdf(folder / "half.pdf", "Left lung", None)
     pdf(folder / "locked.pdf", "CANARY", user_password="secret")
     for name in "broken.docx", "cut.pdf", "fax.tif", "txt.tif", ".DS_Store", "~$docx.docx", "codes.csv":
-        (folder / name).write_text("CANARY")
+        (folder / name).write_text("CANARY", encoding="utf-8")
     return folder
 
 
@@ -98,7 +100,7 @@ def test_limits_and_ids_in_a_folder(tmp_path, monkeypatch):
     with pytest.raises(nb.InputError, match="holds no HL7 and no document"):
         texts(tmp_path)
     monkeypatch.setattr(formats, "MAX_BYTES", 10**6)
-    (tmp_path / "big.txt").write_text("x" * (10**6 + 1))
+    (tmp_path / "big.txt").write_text("x" * (10**6 + 1), encoding="utf-8")
     with zipfile.ZipFile(tmp_path / "packed.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(tmp_path / "big.txt", "word/document.xml")
     limit = "a file over the limit of 1 MB"
@@ -160,8 +162,12 @@ def test_a_logo_is_no_scan(tmp_path, inches, expected):
     document.add_paragraph("Left lung")
     document.save(tmp_path / "a.docx")
     twips = int(inches * 1440)
-    (tmp_path / "a.rtf").write_text(rf"{{\rtf1 {{\pict\picwgoal{twips}\pichgoal{twips} 00ff}}Left lung}}")
-    (tmp_path / "a.html").write_text(f"<img width={twips // 15} height={twips // 15}>Left lung")
+    (tmp_path / "a.rtf").write_text(
+        rf"{{\rtf1 {{\pict\picwgoal{twips}\pichgoal{twips} 00ff}}Left lung}}", encoding="utf-8"
+    )
+    (tmp_path / "a.html").write_text(
+        f"<img width={twips // 15} height={twips // 15}>Left lung", encoding="utf-8"
+    )
     assert {read(path) for path in tmp_path.iterdir()} == {expected}
 
 
@@ -239,5 +245,7 @@ def test_a_pdf_reads_as_it_shows_or_says_why_not(tmp_path, drawn, note, expected
         stream(f"/Subtype /Form /BBox [0 0 1 1] {resources}", "/Picture Do"),
     ]
     body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
-    (tmp_path / "a.pdf").write_text(f"%PDF-1.5\n{body}trailer\n<< /Root 1 0 R >>\nstartxref\n0\n%%EOF\n")
+    (tmp_path / "a.pdf").write_text(
+        f"%PDF-1.5\n{body}trailer\n<< /Root 1 0 R >>\nstartxref\n0\n%%EOF\n", encoding="utf-8"
+    )
     assert read(tmp_path / "a.pdf") == expected

@@ -7,7 +7,7 @@ import nbhelpers as nb
 
 
 def load(folder, content, name="a.txt", **options):
-    (folder / name).write_text(content)
+    (folder / name).write_text(content, encoding="utf-8")
     return nb.load_corpus(folder / name, **{"text": "text", "labels": "site", **options})
 
 

@@ -31,7 +31,7 @@ def noted(corpus, words):
 
 
 def test_a_title_and_empty_rows_change_no_default_id(tmp_path):
-    (tmp_path / "a.csv").write_text("Export\n\nREPORT,SITE\nfirst,C50\n\n,C18\nthird,\n")
+    (tmp_path / "a.csv").write_text("Export\n\nREPORT,SITE\nfirst,C50\n\n,C18\nthird,\n", encoding="utf-8")
     corpus = load_table(tmp_path / "a.csv", text="report", labels="Site")
     assert (corpus.name, corpus.tasks, corpus.split, corpus.dates) == (
         "a.csv",

@@ -24,7 +24,7 @@ def exported(tiny_study, tmp_path):
 
 
 def resign(folder, more=()):
-    record = json.loads((folder / "model.json").read_text())
+    record = json.loads((folder / "model.json").read_text(encoding="utf-8"))
     del record["format"], record["checksum"]
     record["files"] = {name: file_digest(folder / name) for name in [*record["files"], *more]}
     write_checked(folder / "model.json", record)
@@ -82,10 +82,10 @@ def test_nothing_unread_is_copied_from_an_encoder_of_links(encoder_copy, tiny_st
 
 def test_an_encoder_s_options_name_no_code_and_no_other_file(encoder_copy, edit_json, tmp_path):
     before = Pieces.of(str(encoder_copy)).split("left lung")
-    (encoder_copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (outside := tmp_path / "outside.txt").write_text("not to be read")
+    (encoder_copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')", encoding="utf-8")
+    (outside := tmp_path / "outside.txt").write_text("not to be read", encoding="utf-8")
     options = {"auto_map": OWN_CODE, "vocab": str(outside), "vocab_file": str(outside)}
-    (encoder_copy / "tokenizer_config.json").write_text(json.dumps(options))
+    (encoder_copy / "tokenizer_config.json").write_text(json.dumps(options), encoding="utf-8")
     edit_json(encoder_copy / "config.json", lambda config: config.update(auto_map=OWN_CODE))
     assert Pieces.of(str(encoder_copy)).split("left lung") == before
     assert type(load_encoder(str(encoder_copy))).__name__ == "BertModel"
@@ -95,6 +95,6 @@ def test_an_encoder_s_options_name_no_code_and_no_other_file(encoder_copy, edit_
 def test_an_encoder_s_shards_stay_inside_it(encoder_copy, tmp_path):
     weights = (encoder_copy / "model.safetensors").rename(tmp_path / "outside.safetensors")
     index = {"metadata": {}, "weight_map": {"pooler.dense.bias": str(weights)}}
-    (encoder_copy / "model.safetensors.index.json").write_text(json.dumps(index))
+    (encoder_copy / "model.safetensors.index.json").write_text(json.dumps(index), encoding="utf-8")
     with pytest.raises(nb.InputError, match=r"cannot load.*checkpoint index"):
         load_encoder(str(encoder_copy))

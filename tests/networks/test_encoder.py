@@ -32,7 +32,7 @@ SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "nu
 
 @pytest.fixture
 def vocabulary(tiny_encoder):
-    return (Path(tiny_encoder) / "vocab.txt").read_text().split()
+    return (Path(tiny_encoder) / "vocab.txt").read_text(encoding="utf-8").split()
 
 
 def as_old_checkpoint(folder, model):
@@ -73,7 +73,7 @@ def test_biomedbert_has_other_special_ids_and_no_pooler(tmp_path, write_bert, vo
     special = ["[PAD]", "[MASK]", "[SEP]", "[UNK]", "[CLS]"]
     written = write_bert(tmp_path, vocabulary=[*special, *vocabulary[5:]], kind=transformers.BertForMaskedLM)
     as_old_checkpoint(tmp_path, written)
-    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": true}', encoding="utf-8")
     pieces = Pieces.of(str(tmp_path))
     assert (pieces.opening, pieces.closing, pieces.unknown, pieces.limit) == (4, 2, 3, 510)
     assert pieces.split("LUNG [SEP]") == ["lung", "[", "s", "##e", "##p", "]"]
@@ -91,7 +91,7 @@ def test_no_code_is_fetched_for_the_layers(tiny_encoder):
 
 
 def distilbert(folder, vocabulary):
-    (folder / "vocab.txt").write_text("\n".join(vocabulary))
+    (folder / "vocab.txt").write_text("\n".join(vocabulary), encoding="utf-8")
     return transformers.DistilBertConfig(
         vocab_size=len(vocabulary), dim=16, hidden_dim=24, n_layers=1, n_heads=2
     )
@@ -99,8 +99,10 @@ def distilbert(folder, vocabulary):
 
 def roberta(folder, _):
     pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    (folder / "vocab.json").write_text(json.dumps({piece: number for number, piece in enumerate(pieces)}))
-    (folder / "merges.txt").write_text("#version: 0.2\n")
+    (folder / "vocab.json").write_text(
+        json.dumps({piece: number for number, piece in enumerate(pieces)}), encoding="utf-8"
+    )
+    (folder / "merges.txt").write_text("#version: 0.2\n", encoding="utf-8")
     return transformers.RobertaConfig(vocab_size=len(pieces), max_position_embeddings=514, **SIZES)
 
 
@@ -175,9 +177,9 @@ def test_an_incomplete_folder_is_refused(encoder_copy, tiny_study, name, damage)
 
 def test_a_vocabulary_well_short_of_its_table_is_read(tmp_path, write_bert, vocabulary, tiny_study):
     write_bert(tmp_path / "spare", vocabulary=[*vocabulary, *map(str, range(1000, 1300))])
-    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
     assert tiny_study.train("bert-first", encoder=tmp_path / "spare").encoder == "spare"
-    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary[:200]) + "\n")
+    (tmp_path / "spare" / "vocab.txt").write_text("\n".join(vocabulary[:200]) + "\n", encoding="utf-8")
     with pytest.raises(nb.InputError, match="another model"):
         Pieces.of(str(tmp_path / "spare"))
 
@@ -267,7 +269,7 @@ def test_a_cached_encoder_needs_no_network(monkeypatch, tiny_encoder, tmp_path):
     repository = tmp_path / "models--emilyalsentzer--Bio_ClinicalBERT"
     snapshot = shutil.copytree(tiny_encoder, repository / "snapshots" / ("0" * 40))
     (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text("0" * 40)
+    (repository / "refs" / "main").write_text("0" * 40, encoding="utf-8")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.delattr(hub, "_fetch")
     assert hub.locate("Bio_ClinicalBERT") == snapshot

@@ -21,7 +21,10 @@ OWN = {"longformer": {"attention_window": [4, 8]}, "big_bird": {"block_size": 4,
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory, tiny_encoder):
-    root, pieces = tmp_path_factory.mktemp("long"), (Path(tiny_encoder) / "vocab.txt").read_text().split()
+    root, pieces = (
+        tmp_path_factory.mktemp("long"),
+        (Path(tiny_encoder) / "vocab.txt").read_text(encoding="utf-8").split(),
+    )
     rest = {"vocab_size": len(pieces), "max_position_embeddings": 128, "initializer_range": 0.4}
     for kind, own in OWN.items():
         transformers.BertTokenizer(vocab={p: n for n, p in enumerate(pieces)}).save_pretrained(root / kind)

@@ -135,7 +135,7 @@ def test_rare_labels_are_counted_in_stays_before_the_split(tmp_path, option):
 def caml(folder, name="full", **parts):
     folder.mkdir(exist_ok=True)
     for part, ids in parts.items():
-        (folder / f"{part}_{name}_hadm_ids.csv").write_text(ids)
+        (folder / f"{part}_{name}_hadm_ids.csv").write_text(ids, encoding="utf-8")
     return folder
 
 
@@ -171,7 +171,7 @@ def test_a_faulty_split_file_is_explained(tmp_path, given, message):
     caml(mimic3(tmp_path, {1: ["042"]}), "twice", train="1", dev="2", test="1")
     caml(tmp_path, "others", train="7", dev="8", test="9")
     caml(tmp_path, "alone", train="1")
-    (tmp_path / "page.feather").write_text("<html>Not the raw file</html>")
+    (tmp_path / "page.feather").write_text("<html>Not the raw file</html>", encoding="utf-8")
     pd.DataFrame({"stay": [1], "split": ["train"]}).to_feather(tmp_path / "columns.feather")
     pd.DataFrame({"_id": [1, 2], "split": ["train", None]}).to_feather(tmp_path / "values.feather")
     with pytest.raises(InputError, match=message):

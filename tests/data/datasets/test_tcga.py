@@ -73,7 +73,7 @@ def test_the_published_subset_has_its_own_split_and_counts_other_texts(published
     monkeypatch.setattr(tcga, "PUBLISHED", tmp_path / "list.csv")
     same = hashlib.sha256(b"report 3").hexdigest()[:8]
     listed = f"id,split,text_sha256\nTCGA-00-0003.r3,test,{same}\nTCGA-00-0001.r1,val,00000000\n"
-    tcga.PUBLISHED.write_text(listed)
+    tcga.PUBLISHED.write_text(listed, encoding="utf-8")
     corpus = tcga.load_tcga(data_dir=published[0], subset="published")
     assert dict(zip(corpus.documents["text"], corpus.split, strict=True)) == {
         "report 1": "val",
@@ -82,7 +82,7 @@ def test_the_published_subset_has_its_own_split_and_counts_other_texts(published
     [(note, count)] = corpus.notes.items()
     assert "text differs" in note and count == 1
 
-    tcga.PUBLISHED.write_text(f"{listed}TCGA-00-0009.r9,train,00000000\n")
+    tcga.PUBLISHED.write_text(f"{listed}TCGA-00-0009.r9,train,00000000\n", encoding="utf-8")
     with pytest.raises(InputError, match="lacks 1 of the 3 published reports"):
         tcga.load_tcga(data_dir=published[0], subset="published")
     with pytest.raises(InputError, match="Did you mean 'published'"):
@@ -114,7 +114,8 @@ def test_the_users_files_are_neither_hashed_nor_written_to(published):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"), [(lambda path: path.unlink(), "404"), (lambda path: path.write_text("x"), "SHA256")]
+    ("spoil", "cause"),
+    [(lambda path: path.unlink(), "404"), (lambda path: path.write_text("x", encoding="utf-8"), "SHA256")],
 )
 def test_a_failed_download_says_what_to_fetch_and_leaves_no_file(published, tmp_path, spoil, cause):
     spoil(published[0] / LUAD)
@@ -126,7 +127,7 @@ def test_a_failed_download_says_what_to_fetch_and_leaves_no_file(published, tmp_
 @pytest.mark.parametrize("name", [tcga.REPORTS, BRCA])
 @pytest.mark.parametrize("content", ["", "<html>\n<body>\nSign in\n</body>\n</html>"])
 def test_a_damaged_file_is_named(published, name, content):
-    (published[0] / name).write_text(content)
+    (published[0] / name).write_text(content, encoding="utf-8")
     with pytest.raises(InputError, match=f"{name}.*Delete it"):
         tcga.load_tcga(data_dir=published[0])
 

@@ -26,7 +26,7 @@ def weights(study):
 def test_it_learns_the_reports_and_gives_an_encoder_like_any_other(make_study, plain_encoder, tmp_path):
     tiny_study = make_study(tmp_path, encoder=plain_encoder)
     run = tiny_study.train("bert-first", pretrain_epochs=30, pretrain_learning_rate=0.01)
-    losses = json.loads((folder_of(tiny_study) / "pretraining.json").read_text())["losses"]
+    losses = json.loads((folder_of(tiny_study) / "pretraining.json").read_text(encoding="utf-8"))["losses"]
     assert np.mean(losses[-3:]) < 0.6 * losses[0]
     before, after = load_encoder(plain_encoder), load_encoder(str(folder_of(tiny_study)))
     assert torch.equal(before.pooler.dense.weight, after.pooler.dense.weight)
@@ -65,7 +65,7 @@ def test_interrupted_it_goes_on_to_the_same_weights(tiny_study, make_study, tmp_
 
     unbroken, request = make_study(tmp_path / "unbroken"), SHORT | {"pretrain_epochs": 9}
     unbroken.train("bert-first", **request)
-    steps = len(json.loads((folder_of(unbroken) / "pretraining.json").read_text())["losses"])
+    steps = len(json.loads((folder_of(unbroken) / "pretraining.json").read_text(encoding="utf-8"))["losses"])
     original, calls = pretraining._loss, iter(range(99))
     monkeypatch.setattr(pretraining, "_loss", loss)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
@@ -96,7 +96,10 @@ def test_two_processes_share_each_step_and_lose_what_one_does(tiny_study, make_s
     alone = make_study(tmp_path / "alone")
     alone.train("bert-first", **request)
     tiny_study.train("bert-first", processes=2, tokens_per_pass=500, **request)
-    one, two = (json.loads((folder_of(s) / "pretraining.json").read_text()) for s in (alone, tiny_study))
+    one, two = (
+        json.loads((folder_of(s) / "pretraining.json").read_text(encoding="utf-8"))
+        for s in (alone, tiny_study)
+    )
     assert len(one["losses"]) > 2 and two["losses"] == pytest.approx(one["losses"], abs=2e-4)
     assert capsys.readouterr().out.count("Pretrained on") == 2
 

@@ -73,7 +73,7 @@ def test_a_file_without_our_words_is_refused(tmp_path):
 def test_a_run_starts_from_the_file_as_it_is_now(tiny_study, tmp_path):
     file, starts = tmp_path / "vectors.txt", []
     for contents in ("2 2\nlung 1 1\ncolon 3 3\n", "2 2\nlung 3.0 3\ncolon 1 1\n"):
-        file.write_text(contents)
+        file.write_text(contents, encoding="utf-8")
         run = tiny_study.train("cnn", word_vectors=file, learning_rate=1e-9, min_documents=2)
         model = nb.load_model(run.path).classifier
         starts += (
