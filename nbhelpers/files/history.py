@@ -1,7 +1,7 @@
 """What stands of an HL7 report once its messages have been replayed in order of time.
 
-A final result replaces a preliminary one, and only a correction changes a final one (HL7's tables 0123 and
-0085). Addenda have a history of their own. Where a message could mean two things, both texts stay.
+A final result replaces a preliminary one (HL7's tables 0123 and 0085), and addenda have a history of their
+own. A final line goes only if it is withdrawn: after a correction both texts stay, for a person to read.
 """
 
 from collections import Counter
@@ -49,8 +49,6 @@ def replay(messages: Iterable[list[Result]]) -> tuple[str, str]:
             standing = _after_withdrawals(standing, withdrawals)
             problem = WITHDRAWN
         new = [result for result in version if result.text and result not in withdrawals]
-        if version[0].addendum:
-            new = _without_copy(new, [result for result in standing if not result.addendum])
         if new:
             standing, is_clear = _after_version(standing, new)
             if not is_clear:
@@ -100,18 +98,10 @@ def _after_version(standing: list[Result], new: list[Result]) -> tuple[list[Resu
     rivals = [old for old in rivals if old.status != Status.PRELIMINARY]
     if rivals and _lines(rivals) <= _lines(new):
         return others + new, True
-    if all(result.status != Status.CORRECTED for result in new):
-        # A further part or addendum is joined. A section that was sent before may be an unmarked correction.
-        sent_before = {old.section for old in rivals if old.sent != first.sent}
-        return others + rivals + new, first.addendum or sent_before.isdisjoint(each.section for each in new)
-    if not rivals:  # many senders mark a new addendum as a correction; anything else may mean another test
-        return others + new, first.addendum or all(old.addendum or old.sent == first.sent for old in others)
-    corrections = [old for old in rivals if old.status == Status.CORRECTED]
-    is_tie = any((old.issued, old.sent) == (first.issued, first.sent) for old in corrections)
-    may_be_next_addendum = first.addendum and bool(corrections)
-    if is_tie or may_be_next_addendum or not _restates(new, rivals):
-        return others + rivals + new, False
-    return others + new, True
+    # A further part or addendum is joined. A section that was sent before may be an unmarked correction.
+    sent_before = {old.section for old in rivals if old.sent != first.sent}
+    unmarked = {result.section for result in new if result.status != Status.CORRECTED}
+    return others + rivals + new, first.addendum or sent_before.isdisjoint(unmarked)
 
 
 def _same_test(old: Result, new: Result) -> bool:
@@ -121,22 +111,3 @@ def _same_test(old: Result, new: Result) -> bool:
 
 def _lines(results: Iterable[Result]) -> Counter[str]:
     return Counter(line.strip() for result in results for line in result.text.splitlines() if line.strip())
-
-
-def _restates(new: list[Result], old: list[Result]) -> bool:
-    """Whether a correction is plainly whole: each section is back, no shorter, and half of it the same."""
-    for section in {result.section for result in old}:
-        before = _lines(result for result in old if result.section == section)
-        after = _lines(result for result in new if result.section == section)
-        if after.total() < before.total() or (before - after).total() > max(1, before.total() // 2):
-            return False
-    return True
-
-
-def _without_copy(addendum: list[Result], report: list[Result]) -> list[Result]:
-    """An addendum may quote the whole report, and the copy would outlive a correction."""
-    texts, copy = [result.text for result in addendum], [result.text for result in report]
-    for start in range(len(texts)):
-        if texts[start : start + len(copy)] == copy:
-            return addendum[:start] + addendum[start + len(copy) :]
-    return addendum

@@ -11,19 +11,21 @@ from datetime import UTC, datetime
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable
 from nbhelpers.files.formats import document_text
-from nbhelpers.files.history import UNCLEAR, Result, Status
+from nbhelpers.files.history import Result, Status
 from nbhelpers.files.textfile import MAX_LINE_CHARACTERS, decode
 
 # The field separator, then the other separators, each different from the rest.
 START = re.compile(r"(?:MSH|FHS|BHS)([^\w\s])(?:(?!\1)([^\w\s])(?![^\w\s]{0,3}\2)){3,5}(?:\1|$)")
 FRAMING = "\0\ufeff\x0b\x1c\x1a \t\n"
 DAMAGED = "a damaged message"
+CORRECTED = "corrected by the laboratory"
+CONTINUED = "a part of a message that was sent in several"
 
 # Tables 0123 (OBR-25), 0271 (TXA-17) and 0085 (OBX-11). Any other code is not final.
 _STATUS = {"": Status.FINAL, "F": Status.FINAL, "C": Status.CORRECTED}
 _STATUS |= dict.fromkeys("XDW", Status.WITHDRAWN)
 _ORDER_STATUS = _STATUS | {"A": Status.PARTIAL, "AU": Status.FINAL, "LA": Status.FINAL}
-_RESULT_STATUS = _STATUS | dict.fromkeys("ABNOUV", Status.FINAL)
+_RESULT_STATUS = _STATUS | {"A": Status.CORRECTED} | dict.fromkeys("BNOUV", Status.FINAL)
 _CANCELLED = {"CA", "CR", "OC", "OB"}  # in ORC-1, ORC-5 or TXA-19
 _CHARSETS = {f"8859/{part}": f"iso8859-{part}" for part in (2, 3, 4, 5, 6, 7, 8, 9, 15)}  # table 0211
 _CHARSETS |= {"8859/1": "cp1252", "UNICODE UTF-8": "utf-8", "GB 18030-2000": "gb18030", "BIG-5": "big5"}
@@ -81,6 +83,10 @@ class Segment:
     def value(self, number: int, component: int = 1) -> str:
         return self.values(number, component)[0]
 
+    def prose(self, number: int) -> str:
+        """Senders leave ^ and & unescaped in prose, so only its repetitions are taken apart."""
+        return self.unescape(self.whole(number).replace(self.marks["R"], "\n")).strip()
+
     def unescape(self, text: str) -> str:
         def meaning(escape: re.Match[str]) -> str:
             letter, digits, command, count = escape.groups()
@@ -136,7 +142,7 @@ def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order
     charset = _CHARSETS.get(Segment(lines[0], marks, None).value(18).upper())
     message = "\r".join(lines)
     if re.search("[\udc80-\udcff]", message):
-        lines = decode(message.encode(errors="surrogateescape"), charset).split("\r")
+        lines = decode(message.encode(errors="surrogateescape"), charset, notes).split("\r")
     header, *segments = [Segment(line, marks, charset) for line in lines]
     kind = header.value(9) or "ORU"
     groups: list[tuple[dict[str, str], list[Segment]]] = []
@@ -147,16 +153,20 @@ def read_orders(lines: list[str], place: str, notes: Counter[str]) -> list[Order
         if segment.kind == "PID":
             patient = _identifiers(segment)
             group = []
-        elif segment.kind == "NTE":
-            notes["HL7 comments (NTE) left out"] += 1
         elif segment.kind in ("ORC", "OBR") or (segment.kind == "TXA" and kind == "MDM"):
             if not group or (segment.kind != "TXA" and group[-1].kind != "ORC"):
                 group = []
                 groups.append((patient, group))
             group.append(segment)
-        elif segment.kind == "OBX" and group:
+        elif segment.kind in ("OBX", "NTE") and group:
             group.append(segment)
     orders = [_order(header, patient, group, place) for patient, group in groups]
+    shown = sum(result.section == "NTE" for order in orders for result in order.results)
+    if left_out := sum(segment.kind == "NTE" for segment in segments) - shown:
+        notes["HL7 comments (NTE) left out"] += left_out
+    if header.value(14) or any(segment.kind == "DSC" for segment in segments):
+        for order in orders:
+            order.problem = CONTINUED
     if kind in ("ORU", "MDM"):
         return orders or [Order(place, problem=DAMAGED)]
     notes["HL7 messages left out that are neither results (ORU) nor documents (MDM)"] += 1
@@ -185,8 +195,25 @@ def _order(header: Segment, patient: dict[str, str], group: list[Segment], place
     if status == Status.WITHDRAWN:
         order.results = [blank]
     else:
-        _add_results(order, [each for each in group if each.kind == "OBX"], blank)
+        observations = [each for each in group if each.kind == "OBX"]
+        _add_results(order, observations, blank)
+        if status == Status.CORRECTED or any(_own_status(obx) == Status.CORRECTED for obx in observations):
+            _mark_corrected(order, [each for each in group if each.kind == "NTE"], blank)
     return order
+
+
+def _own_status(obx: Segment) -> Status:
+    return _RESULT_STATUS.get(obx.value(11).upper(), Status.PRELIMINARY)
+
+
+def _mark_corrected(order: Order, comments: list[Segment], blank: Result) -> None:
+    """A person reads every correction, and needs its comments: the change may be stated only there."""
+    order.problem = order.problem or CORRECTED
+    comment = blank._replace(section="NTE", title="Comment", status=Status.CORRECTED)
+    order.results += [comment._replace(text=text) for nte in comments if (text := nte.prose(3))]
+    for number, result in enumerate(order.results):
+        if result.status == Status.CORRECTED:
+            order.results[number] = result._replace(title=f"{result.title} (correction)".strip())
 
 
 def _add_results(order: Order, observations: list[Segment], blank: Result) -> None:
@@ -208,15 +235,12 @@ def _add_results(order: Order, observations: list[Segment], blank: Result) -> No
         if status == Status.FINAL or (status == Status.CORRECTED and blank.status < Status.FINAL):
             status = blank.status
         title = obx.value(3, 2) or obx.value(3, 5) or _SECTIONS.get(obx.value(3), "")
-        # A correction of several results that opens with an addendum may go on to the report itself.
-        if obx is observations[0] and (status != Status.CORRECTED or len(observations) == 1):
+        if obx is observations[0]:
             blank = blank._replace(addendum=blank.addendum or bool(_ADDENDUM.match(text)))
         addendum = blank.addendum or code == "B" or bool(_ADDENDUM.search(obx.whole(3)))
         if text or code in ("U", "X", "D", "W"):
             section = f"{obx.value(3)} {obx.value(4)}"
             order.results.append(Result(*blank[:3], addendum, section, title, text, status))
-    if blank.status == Status.CORRECTED and not order.results:
-        order.problem = order.problem or UNCLEAR
 
 
 def _result_text(obx: Segment) -> str:
@@ -225,8 +249,8 @@ def _result_text(obx: Segment) -> str:
     value = obx.whole(5)
     if not value or kind in _NAMES_AND_DATES:
         return ""
-    if kind in _TEXT:  # senders leave ^ and & unescaped in prose, so only repetitions are taken apart
-        return obx.unescape(value.replace(obx.marks["R"], "\n")).strip()
+    if kind in _TEXT:
+        return obx.prose(5)
     if kind in _CODED:
         answers = zip(obx.values(5, 2), obx.values(5, 9), obx.values(5, 1), strict=True)
         return "\n".join(meaning or original or code for meaning, original, code in answers)

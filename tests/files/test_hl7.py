@@ -13,6 +13,7 @@ import nbhelpers as nb
 from nbhelpers.files import messages
 from nbhelpers.files.documents import read_documents
 from nbhelpers.files.history import NOT_FINAL, UNCLEAR, WITHDRAWN
+from nbhelpers.files.messages import CONTINUED, CORRECTED
 from nbhelpers.files.rows import TWO_PATIENTS
 
 UNREAD = "an attachment or result that can't be read"
@@ -117,33 +118,36 @@ CANCEL = [*edited(sent(2)[:2], "ORU^R01", "ORM^O01"), "ORC|CA||S1"]
 HISTORIES = {
     "all in one minute": (
         [sent(1, "draft", status="P"), sent(1, "left"), sent(1, "right", status="C")],
-        "right",
-        "",
+        "left right",
+        CORRECTED,
     ),
-    "two corrections": ([sent(1, "a"), sent(2, "b", status="C"), sent(3, "c", own="C")], "c", ""),
-    "two corrections at once": ([sent(1, "a", status="C"), sent(1, "b", status="C")], "a b", UNCLEAR),
+    "two corrections": ([sent(1, "a"), sent(2, "b", status="C"), sent(3, "c", own="C")], "a b c", CORRECTED),
+    "two corrections at once": ([sent(1, "a", status="C"), sent(1, "b", status="C")], "a b", CORRECTED),
     "the clocks go back": (
         [
             edited(sent(1, "old", status="C"), "0501|", "050150-0400|"),
             edited(sent(1, "new", status="C"), "0501|", "050110-0500|"),
         ],
-        "new",
-        "",
+        "old new",
+        CORRECTED,
     ),
-    "whole correction": ([sent(1, *LINES), sent(2, *LINES[:2], "No", status="C")], "breast ER: No", ""),
-    "one line corrected": ([sent(1, *LINES), sent(2, "No", own="C")], "breast ER: Positive No", UNCLEAR),
-    "one section corrected": ([sent(1, (GROSS, "a"), "b"), sent(2, "c", status="C")], "a b c", UNCLEAR),
-    "one part corrected": ([sent(1, "A") + sent(1, "B")[3:], sent(2, "b", status="C")], "A B b", UNCLEAR),
-    "other lines corrected": ([sent(1, "a", "b"), sent(2, "c", "d", status="C")], "a b c d", UNCLEAR),
-    "an unknown test corrected": ([sent(1, "a"), sent(2, "b", status="C", test="x")], "a b", UNCLEAR),
-    "a second test corrected": (
-        [sent(1, "a"), sent(2, "b", test="x"), sent(3, "c", status="C", test="x")],
-        "a c",
-        "",
+    "a correction without its original": ([sent(2, "a", status="C")], "a", CORRECTED),
+    "an amended result": ([sent(2, "a", own="A")], "a", CORRECTED),
+    "one line corrected": ([sent(1, *LINES), sent(2, "No", own="C")], "breast ER: Positive No", CORRECTED),
+    "another test corrected": ([sent(1, "a"), sent(2, "b", status="C", test="x")], "a b", CORRECTED),
+    "a correction without text": ([sent(1, "a"), sent(2, status="C")], "a", CORRECTED),
+    "a correction in a comment": (
+        [
+            [*sent(1, "left"), "NTE|1||CANARY"],
+            [*sent(2, "left", status="C"), "NTE|1||It is right & not left"],
+        ],
+        "left It is right & not left",
+        CORRECTED,
     ),
-    "a correction without text": ([sent(1, "a"), sent(2, status="C")], "a", UNCLEAR),
+    "a message that continues": ([[*sent(1, "a"), "DSC|next"]], "a", CONTINUED),
+    "its continuation alone": ([edited(sent(1, "b"), "|2.5.1", "|2.5.1||next")], "b", CONTINUED),
     "an unmarked correction": ([sent(1, "left"), sent(2, "right")], "left right", UNCLEAR),
-    "final after a correction": ([sent(1, "a", status="C"), sent(2, "a", "ALK")], "a ALK", ""),
+    "final after a correction": ([sent(1, "a", status="C"), sent(2, "a", "ALK")], "a ALK", CORRECTED),
     "sent again": ([sent(1, "a"), sent(2, "a"), sent(3, "a", (ADDENDUM, "b"))], "a b", ""),
     "an addendum by line": (
         [sent(1, *LINES), sent(2, "HER2:", "Positive", test=ADDENDUM)],
@@ -156,19 +160,19 @@ HISTORIES = {
         "",
     ),
     "an addendum quotes the report": (
-        [sent(1, "left"), sent(2, "left", "ALK", test=ADDENDUM), sent(3, "right", status="C")],
-        "right ALK",
+        [sent(1, "left"), sent(2, "left", "ALK", test=ADDENDUM)],
+        "left left ALK",
         "",
     ),
     "an addendum corrected": (
         [sent(1, "a"), sent(2, "old", test=ADDENDUM), sent(3, "new", test=ADDENDUM, status="C")],
-        "a new",
-        "",
+        "a old new",
+        CORRECTED,
     ),
     "two addenda as corrections": (
         [sent(1, "a"), sent(2, (ADDENDUM, "b"), status="C"), sent(3, (ADDENDUM, "c"), status="C")],
         "a b c",
-        UNCLEAR,
+        CORRECTED,
     ),
     **{f"order {code}": ([sent(1, "a", status=code)], "a", NOT_FINAL) for code in "PARIM?"},
     "a preliminary result": ([sent(1, "a", own="P")], "a", NOT_FINAL),
@@ -179,7 +183,8 @@ HISTORIES = {
     "wrong patient": ([sent(1, *LINES), sent(2, *LINES, status="C", own="W")], "", WITHDRAWN),
     "deleted without its text": ([sent(1, *LINES), sent(2, "", own="D")], "", WITHDRAWN),
     "one line deleted": ([sent(1, "a", "b"), sent(2, "b", own="D")], "a", WITHDRAWN),
-    "a document": ([document(1, "T02", "a"), document(2, "T06", "b"), document(3, "T10", "c")], "c b", ""),
+    "a document": ([document(1, "T02", "a"), document(2, "T06", "b")], "a b", ""),
+    "a document replaced": ([document(1, "T02", "a"), document(3, "T10", "c")], "a c", CORRECTED),
     "a document not signed": ([document(1, "T02", "a", completion="PA")], "a", NOT_FINAL),
     "a document cancelled": ([document(1, "T02", "a"), document(2, "T11")], "", WITHDRAWN),
     "a damaged attachment": ([sent(1, "see", (FINAL, "^application^pdf^Base64^AAAA", "ED"))], "see", UNREAD),
@@ -197,7 +202,8 @@ def test_what_stands_of_a_report_in_any_order_of_arrival(tmp_path, name):
         lines = [
             line
             for line in report.text.split("\n")
-            if line not in ("", "Final diagnosis", "Gross", "Addendum")
+            if line.removesuffix(" (correction)")
+            not in ("", "Final diagnosis", "Gross", "Addendum", "Comment")
         ]
         assert (report.id, " ".join(lines), report.problem) == ("S1", text, problem)
 
@@ -248,6 +254,15 @@ def test_no_final_line_vanishes(tmp_path_factory, parts):
         assert all(segment.split("|")[5] in own for segment in part[4:])
 
 
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(any_message(), max_size=6), any_message(statuses="CF", own="C"))
+def test_no_history_lets_a_corrected_report_pass(tmp_path_factory, parts, correction):
+    alone = reports(tmp_path_factory.getbasetemp(), [correction])
+    found = reports(tmp_path_factory.getbasetemp(), [*parts, edited(correction, "||||||C", " new||||||C")])
+    assert all(problem == CORRECTED for _, problem, *_ in alone.values())
+    assert all(problem for text, problem, *_ in found.values() if " new" in text)
+
+
 def test_laboratories_are_told_apart_by_clia_and_patients_by_their_numbers(tmp_path):
     path = feed(
         tmp_path,
@@ -259,10 +274,10 @@ def test_laboratories_are_told_apart_by_clia_and_patients_by_their_numbers(tmp_p
         ["MSH|"],
     )
     assert [(d.id, d.facility, d.text[-1:], d.problem) for d in read_documents(path)] == [
-        ("one", "Mercy", "b", ""),
-        ("unnumbered", "Mercy", "b", ""),
+        ("one", "Mercy", "b", CORRECTED),
+        ("unnumbered", "Mercy", "b", CORRECTED),
         ("two (City 2)", "City 2", "a", ""),
-        ("two (City 3)", "City 3", "b", ""),
+        ("two (City 3)", "City 3", "b", CORRECTED),
         ("reused (patient 1)", "County Lab", "a", TWO_PATIENTS),
         ("reused (patient 2)", "County Lab", "b", TWO_PATIENTS),
         ("message 10", "", "", "a damaged message"),
@@ -293,7 +308,7 @@ def test_each_message_is_read_in_the_character_set_that_it_names(tmp_path):
 
 def test_an_addendum_sent_as_a_correction_erases_nothing(tmp_path):
     path = feed(tmp_path, message("S1", "Left lung"), message("S1", "ADDENDUM: ALK+", status="C"))
-    assert texts(path) == {"S1": "Final diagnosis\nLeft lung\nADDENDUM: ALK+"}
+    assert texts(path) == {"S1": "Final diagnosis\nLeft lung\n\nFinal diagnosis (correction)\nADDENDUM: ALK+"}
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
