@@ -9,9 +9,10 @@ The parts are test, kinds, unseen, left-out, hospitals and simulation; by defaul
 import sys
 import tempfile
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,6 +25,7 @@ from sklearn.model_selection import GroupKFold
 import nbhelpers as nb
 from nbhelpers.data.statements import Statements
 from nbhelpers.model.doubts import Doubts
+from nbhelpers.registry.audit import MET, SHORT, Outcome, verdicts
 
 RESULTS = Path(__file__).parents[1] / "results" / "autocoding"
 TARGET = 0.97
@@ -198,6 +200,35 @@ def simulation(*_: object) -> Iterator[Row]:
             found.append(nb.cutoff(confidence, correct, target=TARGET, groups=patients))
         measure = f"false certification, {name} like reports a patient"
         yield share(measure, pd.Series(found).notna(), "0.05 at most")
+    for others, some, reports in [(540, 60, 3), (594, 6, 20), (2700, 300, 3)]:
+        sizes = np.array([1] * others + [reports] * some)
+        patients = np.repeat(np.arange(len(sizes)), sizes)
+        cases = {"false certification": np.where(sizes > 1, 0.031 * len(patients) / (some * reports), 0)}
+        cases["certification at a true 99.5%"] = np.full(len(sizes), 0.005)
+        for name, chance in cases.items():
+            found = []
+            for _ in range(2000):
+                confidence, wrong = rng.random(len(sizes)), rng.random(len(sizes)) < chance
+                found.append(
+                    nb.cutoff(confidence[patients], ~wrong[patients], target=TARGET, groups=patients)
+                )
+            yield share(f"{name}, {some} of {len(sizes):,} patients with {reports}", pd.Series(found).notna())
+    yield from repeated_looks(rng)
+
+
+def repeated_looks(rng: np.random.Generator) -> Iterator[Row]:
+    """Years of 100 audited answers a month, with the months so far judged together from the second on."""
+
+    @cache
+    def verdict(right: int, total: int) -> str:
+        counts = {True: right, False: total - right}
+        outcomes = Counter({Outcome(True, True, False, TARGET, each): n for each, n in counts.items()})
+        return str(verdicts({("site",): outcomes}, ["task"], pooled=total > 100)["verdict"].iloc[0])
+
+    for accuracy, word in [(0.97, SHORT), (0.97, MET), (0.94, SHORT), (0.9, SHORT)]:
+        years = rng.binomial(100, accuracy, (5000, 12)).cumsum(axis=1)
+        fired = [any(verdict(year[n], 100 * (n + 1)) == word for n in range(1, 12)) for year in years]
+        yield share(f'audit at a true {accuracy:.0%}: years with "{word}"', pd.Series(fired))
 
 
 if __name__ == "__main__":

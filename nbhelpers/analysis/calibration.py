@@ -1,7 +1,8 @@
 """From a model's own certainty to a confidence that can be trusted, and the cut-off for a target accuracy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,9 @@ TARGETS = [percent / 100 for percent in range(50, 100)]
 RISK = 0.05  # of certifying a target that does not hold
 STEPS = 100  # the sets that are tested grow by a hundredth of the answers
 STARTS = (0.1, 0.4)  # shares of the answers
+MOST_VARIANCE = 0.25  # of whether an answer is right
+
+Worth = Callable[[int, float], float]  # so many of the surest answers, and a target -> independent answers
 
 
 def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
@@ -70,13 +74,13 @@ def _cutoffs(confidence: Any, correct: Any, targets: Sequence[float], groups: An
     order = np.argsort(-confidence, kind="stable")
     ranked = confidence[order]
     wrong = (~correct[order]).cumsum()
-    worth = effective_sizes(order if groups is None else np.asarray(groups)[order])
+    worth = effective_size(order if groups is None else np.asarray(groups)[order])
     cutoffs: list[float | None] = []
     for target in targets:
         found, risk = None, 0.0
         for size, fresh in zip(*plan(ranked, worth, target), strict=True):
             risk += fresh
-            n = worth[size - 1]
+            n = worth(size, target)
             errors = wrong[size - 1] * (n / size)
             # The binomial's chance of so few errors, in the form that takes fractional counts.
             if errors < n and special.betainc(n - errors, errors + 1, target) <= risk:
@@ -87,13 +91,30 @@ def _cutoffs(confidence: Any, correct: Any, targets: Sequence[float], groups: An
     return cutoffs
 
 
-def effective_sizes(groups: np.ndarray) -> np.ndarray:
-    """What the first 1, 2, ... answers are worth in independent ones: Kish's (sum of m)^2 / (sum of m^2)."""
-    earlier = pd.Series(groups).groupby(groups).cumcount().to_numpy()
-    return np.arange(1, len(groups) + 1) ** 2 / np.cumsum(2 * earlier + 1)
+def effective_size(groups: np.ndarray) -> Worth:
+    """What the surest answers are worth at worst, where a patient's answers are right or wrong together.
+
+    The count of errors varies most if they fall on the patients with most reports, since each such patient
+    brings many at once. So the answers are divided by the reports that those patients have, on average.
+    With equally many reports each, this is the number of patients.
+    """
+    patients = pd.factorize(groups)[0]
+
+    @cache
+    def piled(size: int) -> tuple[np.ndarray, np.ndarray]:
+        """From the patients with most reports down: the sum of their reports, and of the squares."""
+        reports, count = np.unique(np.bincount(patients[:size]), return_counts=True)
+        return np.cumsum([0, *(count * reports)[::-1]]), np.cumsum([0, *(count * reports**2)[::-1]])
+
+    def reports_each(size: int, target: float) -> float:
+        exposed = size * min((1 - target) / MOST_VARIANCE, 1)  # the answers that bear the target's errors
+        return float(np.interp(exposed, *piled(size))) / exposed
+
+    # The surest may lack such patients by chance, and new reports that pass will not.
+    return lambda size, target: size / max(reports_each(size, target), reports_each(len(groups), target))
 
 
-def plan(ranked: np.ndarray, worth: np.ndarray, target: float) -> tuple[np.ndarray, np.ndarray]:
+def plan(ranked: np.ndarray, worth: Worth, target: float) -> tuple[np.ndarray, np.ndarray]:
     """Before any answer is marked: the sizes of the sets to test, and the risk that each brings.
 
     With all the risk on the smallest set, a few miscoded reports among the surest would end the sequence.
@@ -101,10 +122,11 @@ def plan(ranked: np.ndarray, worth: np.ndarray, target: float) -> tuple[np.ndarr
     """
     if not (count := len(ranked)):
         return np.empty(0, int), np.empty(0)
-    enough = worth >= np.log(RISK / len(STARTS)) / np.log(target)
-    fewest = enough.argmax() + 1 if enough.any() else count
-    starts = np.ceil(np.maximum(np.multiply(STARTS, count), fewest)).astype(int)
     steps = np.ceil(np.linspace(0, count, STEPS + 1)).astype(int)
+    needed = np.log(RISK / len(STARTS)) / np.log(target)  # independent answers, were none of them wrong
+    candidates = [min(int(np.ceil(needed)), count), *steps[steps > needed]]
+    fewest = next((size for size in candidates if worth(size, target) >= needed), count)
+    starts = np.ceil(np.maximum(np.multiply(STARTS, count), fewest)).astype(int)
     sizes = np.concatenate([starts, steps[steps > starts[0]]])
     # Answers that tie pass or wait together.
     sizes, places = np.unique(np.searchsorted(-ranked, -ranked[sizes - 1], "right"), return_inverse=True)

@@ -33,6 +33,10 @@ def test_miscoded_reports_among_the_surest_do_not_end_the_search():
     assert nb.cutoff(np.linspace(1, 0, 2000), correct, target=0.97) == 0
 
 
+def independent(size, target):
+    return size
+
+
 def by_mapie(confidence, correct, sizes, risk):
     errors = np.cumsum(~correct)[sizes - 1]
     # A hair less, since MAPIE rounds the product of rate and size up.
@@ -48,7 +52,7 @@ def test_it_agrees_with_mapie(monkeypatch):
     for _ in range(60):
         confidence = np.sort(rng.random(rng.integers(400, 3000)))[::-1]
         correct = rng.random(len(confidence)) > rng.uniform(0, 0.02) + 0.2 * (1 - confidence) ** 4
-        sizes, risks = calibration.plan(confidence, np.arange(len(confidence)) + 1, 0.97)
+        sizes, risks = calibration.plan(confidence, independent, 0.97)
         strict, lax = (
             min(by_mapie(confidence, correct, sizes[start:], risk) for start in np.flatnonzero(risks))
             for risk in (0.025, 0.05)
@@ -59,7 +63,7 @@ def test_it_agrees_with_mapie(monkeypatch):
             expected = by_mapie(
                 confidence,
                 correct,
-                calibration.plan(confidence, np.arange(len(confidence)) + 1, 0.97)[0],
+                calibration.plan(confidence, independent, 0.97)[0],
                 0.05,
             )
             assert (nb.cutoff(confidence, correct, target=0.97) or np.inf) == expected
@@ -72,7 +76,7 @@ def test_the_plan_spends_the_risk_once_and_row_order_does_not_matter(seed):
     rng = np.random.default_rng(seed)
     confidence = rng.random(rng.integers(1, 900)).round(1 + seed % 3)
     correct, order = rng.random(len(confidence)) < confidence**0.1, rng.permutation(len(confidence))
-    sizes, risks = calibration.plan(np.sort(confidence)[::-1], np.arange(len(confidence)) + 1, 0.9)
+    sizes, risks = calibration.plan(np.sort(confidence)[::-1], independent, 0.9)
     assert risks.sum() == pytest.approx(0.05)
     assert set(sizes) <= {(confidence >= each).sum() for each in confidence}
     found = nb.cutoff(confidence, correct, target=0.9)
@@ -95,6 +99,18 @@ def test_a_patient_s_reports_that_share_an_outcome_certify_no_false_target(sizes
         naive.append(nb.cutoff(confidence, correct, target=0.97) is not None)
         grouped.append(nb.cutoff(confidence, correct, target=0.97, groups=patients) is not None)
     assert np.mean(grouped) <= 0.05 < 0.15 < np.mean(naive)
+
+
+@pytest.mark.parametrize(("others", "patients", "reports"), [(540, 60, 3), (594, 6, 20), (2700, 300, 2)])
+def test_errors_among_the_patients_with_most_reports_certify_no_false_target(others, patients, reports):
+    sizes = np.array([1] * others + [reports] * patients)
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    chance = np.where(sizes > 1, 0.031 * len(groups) / (patients * reports), 0)
+    found = []
+    for _ in range(400):
+        confidence, correct = rng.random(len(sizes))[groups], (rng.random(len(sizes)) >= chance)[groups]
+        found.append(nb.cutoff(confidence, correct, target=0.97, groups=groups) is not None)
+    assert np.mean(found) <= 0.05
 
 
 def test_a_patient_s_reports_are_worth_one_report_and_no_less():
