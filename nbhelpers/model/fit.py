@@ -124,32 +124,31 @@ def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibra
         return Calibrated(fit, tasks, calibrations, scores, None)
 
     cleaned = data.cleaned(job.settings)
-    view = job.view
+    val_words = WordCounts.of([cleaned[row] for row in data.rows("val")], job.view)
     learnt = held.rows if fit.out_of_fold else data.rows("train")
     hospitals = data.facilities[learnt] if held.new and data.facilities is not None else []
     model = Model(
         name=job.model,
         id="",
         family=family,
-        view=view,
+        view=job.view,
         classifier=fit.classifier,
         specs=tasks,
         calibrations=calibrations,
-        profile=Profile.of([cleaned[row] for row in data.rows("val")], view),
-        doubt_rules=_doubts(fit, job, learnt),
+        profile=Profile.of(val_words.lengths, val_words.rare),
+        doubt_rules=_doubts(fit, job, learnt, val_words),
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
         synthetic=synthetic,
     )
     return Calibrated(fit, tasks, calibrations, scores, model)
 
 
-def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray) -> Doubts:
+def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray, val_words: WordCounts) -> Doubts:
     data = job.data
     cleaned = job.data.cleaned(job.settings)
     train, val = data.rows("train"), data.rows("val")
     train_texts = [cleaned[row] for row in train]
     train_words = WordCounts.of(train_texts, job.view)
-    val_words = WordCounts.of([cleaned[row] for row in val], job.view)
     answers = {number: found.argmax(1) for number, found in enumerate(fit.probabilities["val"])}
     classes, all_classes = (_classes(fit.tasks, data, rows) for rows in (train, learnt))
     novelty = NoveltyDetector.fit(train_words, classes, val_words, answers, all_classes)

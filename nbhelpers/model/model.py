@@ -17,7 +17,7 @@ from nbhelpers.model.explanation import Explanation, explanation
 from nbhelpers.model.novelty import Profile, WordCounts
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import LAYERED
-from nbhelpers.model.view import View
+from nbhelpers.model.view import PreparedText, View
 
 Texts = Iterable[str] | str
 
@@ -245,19 +245,29 @@ class Model:
         Example:
             >>> model.doubts_by_task(*model.read(["Left breast: carcinoma. Right breast: carcinoma."]))
         """
+        return self.doubts_of_counted(cleaned, WordCounts.of(cleaned, self.view), probabilities, tasks)
+
+    def doubts_of_counted(
+        self,
+        cleaned: Sequence[str],
+        words: WordCounts,
+        probabilities: Mapping[str, np.ndarray],
+        tasks: Iterable[str] | None,
+    ) -> pd.DataFrame:
+        """What `doubts_by_task` gives, for a caller that has counted the words."""
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        words = WordCounts.of(cleaned, self.view)
         reasons = self.doubt_rules.reasons(cleaned, words, answers, coded, self._confidences)
         return pd.DataFrame({list(self.specs)[number]: reasons[number] for number in coded}, dtype=object)
 
-    def _confidences(self, texts: list[str]) -> dict[int, np.ndarray]:
+    def _confidences(self, cleaned: list[str]) -> dict[int, np.ndarray]:
         """For each single-label task by number: the lower of each label's probability and its calibration."""
         single = {
             number: name for number, (name, task) in enumerate(self.specs.items()) if not task.multilabel
         }
-        found = self.read(texts)[1] if single else {}
+        texts = [PreparedText(text, text, self.view(text), self.view.settings) for text in cleaned]
+        found = self.classifier.probabilities(texts, list(self.specs.values())) if single else {}
         return {
             n: np.minimum(found[name], self.calibrations[name](found[name])) for n, name in single.items()
         }

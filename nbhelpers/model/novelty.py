@@ -1,17 +1,19 @@
 """What the training reports looked like, to notice new ones on which no confidence can be trusted."""
 
-from collections.abc import Container, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import combinations
-from statistics import median
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nbhelpers.data.copies import word_hash
 from nbhelpers.model.view import View
-from nbhelpers.model.words import words
+from nbhelpers.model.words import is_letters, words
 
 Classes = Mapping[int, sparse.csr_array]  # each single-label task's truth as 0/1, (reports, labels)
 LabelNumbers = Mapping[int, np.ndarray]  # by task number, the number of each report's predicted label
@@ -22,30 +24,48 @@ FLAGGED, MARGINS = (0.005, 0.04), (0.15, 0.1)
 SMOOTHING = 0.1  # of a report, added to each word's count in each class
 SURPRISE = 0.05  # a label rules out others only if its next report is less likely than this to bring one
 NESTED = 0.01  # a field fixes another if under this share of reports stray from their label's usual partner
+_COMMON_OTHER, _RARE_OTHER = -1, -2  # the numbers of all words that are not of letters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WordCounts:
-    """Each report's length, its count of distinct words of letters, and which common words are among them."""
+    """For each report: how many words, how many of them rare, and how many distinct words of letters.
+
+    present: 0/1, (reports, the view's common words), for those of letters.
+    """
 
     lengths: np.ndarray
+    rare: np.ndarray
     distinct: np.ndarray
     present: sparse.csr_array
 
     @classmethod
     def of(cls, cleaned: Sequence[str], view: View) -> Self:
-        lengths, distinct, columns, ends = [], [], [], [0]
-        for text in cleaned:
-            found = words(text, view.settings.cleaning)
-            hashes = [word_hash(word) for word in set(found) if word.isalpha()]
-            columns += sorted(view.columns[each] for each in hashes if each in view.columns)
-            lengths.append(len(found))
-            distinct.append(len(hashes))
-            ends.append(len(columns))
-        ones = np.ones(len(columns), np.float32)
-        shape = (len(cleaned), len(view.columns))
-        present = sparse.csr_array((ones, np.array(columns, np.int32), np.array(ends, np.int32)), shape)
-        return cls(np.array(lengths), np.array(distinct), present)
+        counts, columns = np.zeros((3, len(cleaned)), int), [np.empty(0, int)]
+        numbered, common = _numberer(view), len(view.columns)
+        for row, text in enumerate(cleaned):
+            numbers = np.frombuffer(b"".join(map(numbered, text.split())), np.int64)
+            of_letters = np.unique(numbers[numbers >= 0])
+            rare = np.count_nonzero((numbers >= common) | (numbers == _RARE_OTHER))
+            counts[:, row] = len(numbers), rare, len(of_letters)
+            columns.append(of_letters[of_letters < common])
+        ends = np.cumsum([len(each) for each in columns], dtype=np.int32)
+        parts = np.ones(ends[-1], np.float32), np.concatenate(columns).astype(np.int32), ends
+        return cls(counts[0], counts[1], counts[2], sparse.csr_array(parts, (len(cleaned), common)))
+
+
+@lru_cache(maxsize=1)
+def _numberer(view: View) -> Callable[[str], bytes]:
+    """From the text between two spaces to a number for each word: a common one's column, or a higher one."""
+    cleaning, text_rules, columns = view.settings.cleaning, view.settings.text_rules, view.columns
+
+    def number(word: str) -> int:
+        key = word_hash(word)
+        if is_letters(word, text_rules):
+            return columns.get(key, len(columns) + int(key, 16))
+        return _COMMON_OTHER if key in columns else _RARE_OTHER
+
+    return lru_cache(2**18)(lambda text: array("q", map(number, words(text, cleaning, text_rules))).tobytes())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,11 +170,9 @@ class Profile:
     unknown_share: float
 
     @classmethod
-    def of(cls, cleaned: Sequence[str], view: View) -> Self:
-        lengths, unknown_shares = [], []
-        for text in filter(None, cleaned):
-            found = words(text, view.settings.cleaning)
-            unknown = len(found) - sum(map(view.is_common, found))
-            lengths.append(len(found))
-            unknown_shares.append(unknown / len(found))
-        return cls(float(median(lengths or [0])), float(median(unknown_shares or [0])))
+    def of(cls, lengths: ArrayLike, rare: ArrayLike) -> Self:
+        """From those of `WordCounts`. Empty reports are left out."""
+        lengths, rare = np.asarray(lengths), np.asarray(rare)
+        if not (kept := lengths > 0).any():
+            return cls(0.0, 0.0)
+        return cls(float(np.median(lengths[kept])), float(np.median(rare[kept] / lengths[kept])))

@@ -5,7 +5,7 @@ Whatever is in doubt counts against the model, or not at all.
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from scipy import special
 
 from nbhelpers.analysis.intervals import exact_interval
 from nbhelpers.errors import InputError
+from nbhelpers.files.documents import Label
 from nbhelpers.files.reader import located
 from nbhelpers.registry.decide import WHOLE
 from nbhelpers.registry.entries import CodedFile, Problem, Row, copy_mark, in_words, plain_id, read_coded
@@ -23,7 +24,7 @@ from nbhelpers.registry.writer import joined
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MET, SHORT, UNSURE = "met", "falls short", "cannot be told"
-RISK = 0.025  # of a false "met"
+RISK = 0.025  # of a false "met", and of a false "falls short"
 COLUMNS = ["checked", "accuracy", "low", "high", "target", "verdict", "passed", "sampled", "reports"]
 TRAINED = "Reports that the model was trained on, which count towards no verdict"
 DELETED = "the journal has an entry for a row that was deleted"
@@ -36,12 +37,18 @@ _WORDS = {
 
 
 class Outcome(NamedTuple):
-    """One answer. `sampled`: its report is in the fair sample. `right` is None if nobody checked it."""
+    """One answer. `trained`: the model had learnt from its report. `right` is None if nobody checked it."""
 
     passed: bool
     sampled: bool
+    trained: bool
     target: float | None
     right: bool | None
+
+    @property
+    def counts(self) -> bool:
+        """Whether it belongs to the fair sample of what passed."""
+        return self.passed and self.sampled and not self.trained
 
 
 Tally = dict[tuple[str, ...], Counter[Outcome]]
@@ -139,7 +146,7 @@ def verdicts(
 
 def _verdict(outcomes: Counter[Outcome], unplaced: int, pooled: bool) -> list[Any]:
     passed = Counter({each: count for each, count in outcomes.items() if each.passed})
-    sample = Counter({each: count for each, count in passed.items() if each.sampled})
+    sample = Counter({each: count for each, count in passed.items() if each.counts})
     checked = Counter({each: count for each, count in sample.items() if each.right is not None})
     right = sum(count for each, count in checked.items() if each.right)
     total = checked.total()
@@ -155,7 +162,7 @@ def _verdict(outcomes: Counter[Outcome], unplaced: int, pooled: bool) -> list[An
     def lowest(out_of: int) -> float:
         return running_low(right, out_of) if pooled else exact_interval(right, out_of)[0]
 
-    high = exact_interval(right, total)[1]
+    high = 1 - running_low(total - right, total) if pooled else exact_interval(right, total)[1]
     if not total:
         words = "unchecked" if passed else "all by hand"
     elif not targets:
@@ -276,29 +283,29 @@ def _blind_labels(row: Row, task: str) -> list[Any]:
 
 
 def _outcomes(row: Row) -> dict[str, Outcome]:
-    """An answer is right only if every entry is that answer: an unknown code or a conflict is an error."""
-    sampled = row.record["audit"] and not row.record.get("trained")
+    entered = {task: [entry.label for entry in row.entries(task)] for task in row.promises}
+    return outcomes_of(row.record, {task: each + _blind_labels(row, task) for task, each in entered.items()})
+
+
+def outcomes_of(record: Mapping[str, Any], labels: Mapping[str, Sequence[Label]]) -> dict[str, Outcome]:
+    """By task and for the whole report. An answer is right only if every label given is that answer."""
+    sampled, trained = record["audit"], record.get("trained", False)
     outcomes = {}
-    for task, (answer, passed, target) in row.promises.items():
-        labels = [entry.label for entry in row.entries(task)] + _blind_labels(row, task)
-        right = all(label == answer for label in labels) if labels else None
-        outcomes[task] = Outcome(passed, sampled, target, right)
-    passed, target = row.record["whole"]
+    for task, (answer, passed, target) in record["fields"].items():
+        right = all(label == answer for label in labels[task]) if labels[task] else None
+        outcomes[task] = Outcome(passed, sampled, trained, target, right)
+    rights = [outcome.right for outcome in outcomes.values()]
+    passed, target = record["whole"]
     return outcomes | {
-        WHOLE: Outcome(passed, sampled, target, all_right([o.right for o in outcomes.values()]))
+        WHOLE: Outcome(passed, sampled, trained, target, None if None in rights else all(rights))
     }
-
-
-def all_right(rights: list[bool | None]) -> bool | None:
-    """Whether a whole report is right; None until each of its answers is checked."""
-    return None if None in rights else all(rights)
 
 
 def _worst(copies: list[dict[str, Outcome]]) -> dict[str, Outcome]:
     """One outcome a task for a report that is in several files: an error, if any of them found one."""
 
     def rank(outcome: Outcome) -> tuple[bool, int]:
-        return not (outcome.passed and outcome.sampled), [False, True, None].index(outcome.right)
+        return not outcome.counts, [False, True, None].index(outcome.right)
 
     tasks = dict.fromkeys(task for each in copies for task in each)
     return {task: min((each[task] for each in copies if task in each), key=rank) for task in tasks}

@@ -22,7 +22,7 @@ from nbhelpers.files.reader import source_name
 from nbhelpers.files.table import among
 from nbhelpers.files.titles import read_titles
 from nbhelpers.model.model import Model
-from nbhelpers.model.novelty import Profile
+from nbhelpers.model.novelty import Profile, WordCounts
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.registry.audit import TRAINED, sentence
 from nbhelpers.registry.decide import WHOLE, review_reasons
@@ -149,8 +149,12 @@ def code_file(
         "encoding": encoding,
     }
     kept = list(dict.fromkeys(as_names(keep)))
-    if not include_text and fold(text) in map(fold, kept):
-        raise InputError(f"keep names {text!r}, the reports. Set include_text, which marks the file as such.")
+    for option, names in {"keep": kept, "id": [id], "case": [case], "facility": [facility]}.items():
+        if not include_text and fold(text) in map(fold, filter(None, names)):
+            raise InputError(
+                f"{option} names {text!r}, the reports. Name another column, or set include_text, which "
+                "marks the file as holding them."
+            )
     book = Sheet(
         path,
         model,
@@ -175,37 +179,36 @@ def code_file(
         notes=notes,
         **reading,
     )
-    lengths, unknown_shares = array("d"), array("d")
+    lengths, rare = array("q"), array("q")
     columns = book.columns()
     look = book.look()
     with table_writer(path, columns, look, overwrite) as append:
         for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
             cleaned, found = model.read([document.text for document in chunk])
-            append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, found)])
-            for report in filter(None, cleaned):
-                measured = Profile.of([report], model.view)
-                lengths.append(measured.words)
-                unknown_shares.append(measured.unknown_share)
-        if not review.documents:
+            words = WordCounts.of(cleaned, model.view)
+            append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, words, found)])
+            lengths.extend(words.lengths)
+            rare.extend(words.rare)
+        if not lengths:
             raise InputError(f"{source_name(source)} has no row under its header. Export it again.")
-        usual = Profile(*(float(np.median(values or [0])) for values in (lengths, unknown_shares)))
+        usual = Profile.of(lengths, rare)
         warnings = drift(model.profile, usual)
         look.sheets["about"] += book.about([*model.notices, *warnings])
 
     check = review.check()
     fields = review.fields()
     summary = [sentence(str(task), row) for task, row in check.iterrows() if fields["labelled"].any()]
-    notes[TRAINED] = review.trained[WHOLE].total()
+    notes[TRAINED] = sum(count for outcome, count in review.tally[WHOLE,].items() if outcome.trained)
     coded = Coded(
         path,
-        review.documents,
-        review.needs_review,
+        len(lengths),
+        len(lengths) - review.reasons[""],
         dict.fromkeys(REASONS, 0) | {reason: count for reason, count in review.reasons.items() if reason},
         fields,
         pd.DataFrame([asdict(model.profile), asdict(usual)], ["val", "this file"]),
         warnings,
         dict(+notes),
-        review.documents * len(chosen),
+        len(lengths) * len(chosen),
         review.answers_saved,
         [task for task in targets if review.used[task] == {None}],
         check,
@@ -243,11 +246,11 @@ def _without_own_answers(
 
 
 def _rows(
-    book: Sheet, chunk: list[Document], cleaned: list[str], found: dict[str, np.ndarray]
+    book: Sheet, chunk: list[Document], cleaned: list[str], words: WordCounts, found: dict[str, np.ndarray]
 ) -> Iterator[dict[str, Any]]:
     model, review = book.model, book.review
     answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk)))
-    doubts = model.doubts_by_task(cleaned, found, review.targets)
+    doubts = model.doubts_of_counted(cleaned, words, found, review.targets)
     for number, document in enumerate(chunk):
         if document.problem:
             doubts.iloc[number] = document.problem
@@ -262,8 +265,9 @@ def _rows(
     trained = model.trained_on([document.text for document in chunk])
     rows = zip(chunk, answers.to_dict("records"), reasons.to_dict("records"), strict=True)
     for number, (document, answer, own_reasons) in enumerate(rows):
-        verdict = review.judge(document, answer, not cleaned[number], own_reasons, trained[number])
-        yield book.row(document, answer, {task: each[number] for task, each in found.items()}, verdict)
+        promised = review.judge(document, answer, own_reasons, trained[number])
+        probabilities = {task: each[number] for task, each in found.items()} if cleaned[number] else {}
+        yield book.row(document, answer, probabilities, own_reasons, promised)
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:

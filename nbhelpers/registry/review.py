@@ -4,33 +4,42 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nbhelpers.files.documents import Document
+from nbhelpers.files.history import NOT_FINAL, WITHDRAWN
+from nbhelpers.files.messages import CORRECTED
+from nbhelpers.model import doubts
 from nbhelpers.model.novelty import Profile
-from nbhelpers.registry.audit import Outcome, Tally, all_right, verdicts
-from nbhelpers.registry.decide import BY_HAND, DOUBTFUL, LOW, WHOLE, describe
+from nbhelpers.registry.audit import Tally, outcomes_of, verdicts
+from nbhelpers.registry.decide import BY_HAND, DOUBTFUL, LOW, WHOLE
 
 EMPTY, CUT, AUDIT = "empty text", "text cut off by Excel", "audit sample"
 REASONS = (EMPTY, CUT, DOUBTFUL, BY_HAND, LOW, AUDIT)
+# What each reason asks of a coder, for the workbook's sheet `about`.
+LOOK_FOR = {
+    DOUBTFUL: "The model is not sure enough. Check its answer, and the two that it ranks next.",
+    BY_HAND: "The model has not shown the target for this task. Code it yourself.",
+    LOW: "Each answer is sure enough, but not all of them together. Check them all.",
+    AUDIT: "The report was drawn at random. Code every task without relying on the model's answers.",
+    doubts.AMENDED: "Look for an amendment or a withdrawal, often at the end. Code what stands after it.",
+    doubts.NO_CANCER: "Check that the pathologist finds a cancer, and that it is not only in the history.",
+    doubts.TWO_TUMOURS: "Look for a second primary, in another organ or on the other side.",
+    doubts.UNFAMILIAR: "The report is unlike those that the model learnt from. Check that it is whole.",
+    doubts.UNSEEN: "These answers never occurred together in training. Check each against the others.",
+    doubts.BLANK: "Coders left this task blank for such reports. Check whether it applies.",
+    CORRECTED: "Read the sections marked (correction), with their comments. Code what stands after them.",
+    WITHDRAWN: "Ask the laboratory whether the report stands, and for which patient.",
+    NOT_FINAL: "Wait for the final report, or ask the laboratory for it.",
+}
+OTHERWISE = "The text may be incomplete or misread, as the reason says. Code from the original report."
 
 # Rules of thumb for medians, wide enough that a month of ordinary reports does not trip them.
 LENGTH_RATIO = 2.0
 UNKNOWN_RATIO, UNKNOWN_EXTRA = 1.5, 0.02
-
-
-class Judgement(NamedTuple):
-    """flagged: the tasks to check. reason: why the report needs review, or "". passed: but for the audit."""
-
-    flagged: list[str]
-    reason: str
-    passed: bool
-    audited: bool
-    empty: bool
-    trained: bool
 
 
 @dataclass
@@ -45,65 +54,49 @@ class Review:
     report_cutoff: float | None
     audit_share: float
     seed: int
-    reasons: Counter[str] = field(default_factory=Counter)
-    needs_review: int = 0
-    documents: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)  # of each report; "" if it needs no review
     answers_saved: int = 0
     drawn: int = 0  # into the audit sample
     used: dict[str, set[float | None]] = field(default_factory=lambda: defaultdict(set))
-    # By task or WHOLE, against the file's own labels; and apart, those of reports that were trained on.
-    outcomes: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
-    trained: dict[str, Counter[Outcome]] = field(default_factory=lambda: defaultdict(Counter))
-
-    @property
-    def report_target(self) -> float | None:
-        """Whole reports are promised something only under a cut-off of their own."""
-        return min(self.targets.values()) if self.report_cutoff else None
+    tally: Tally = field(default_factory=lambda: defaultdict(Counter))  # against the file's own labels
 
     def judge(
-        self,
-        document: Document,
-        answer: Mapping[Any, Any],
-        empty: bool,
-        reasons: Mapping[Any, str],
-        trained: bool,
-    ) -> Judgement:
-        """From a row of `Model.predict`, and one of `review_reasons`."""
+        self, document: Document, answer: Mapping[Any, Any], reasons: Mapping[Any, str], trained: bool
+    ) -> dict[str, Any]:
+        """What is promised of a report, for its record. From rows of `Model.predict` and `review_reasons`."""
+        # Drawn from all rows: a field that passes is often in a report that another field sends to review.
+        audited = self._audited(document.id)
+        # Whole reports are promised something only under a cut-off of their own.
+        report_target = min(self.targets.values()) if self.report_cutoff else None
+        promised: dict[str, Any] = {
+            "fields": {task: [answer[task], not reasons[task], each] for task, each in self.targets.items()},
+            "whole": [not reasons[WHOLE], report_target],
+            "audit": audited,
+            "trained": trained,
+        }
+        if audited:
+            self.drawn += 1
+            promised["draw"] = self.drawn  # so that the audit notices a gap
+        elif reasons[WHOLE] != LOW:
+            self.answers_saved += sum(not reasons[task] for task in self.targets)
+        self.reasons[reasons[WHOLE] or (AUDIT if audited else "")] += 1
+        labels = {}
         for task in self.targets:
             self.used[task].add(self.cutoff(task, document.facility))
-        flagged = [task for task in self.targets if reasons[task]]
-        reason = reasons[WHOLE]
-        # Drawn from all rows: a field that passes is often in a report that another field sends to review.
-        passed = not reason
-        audited = self._audited(document.id)
-        outcomes = self.trained if trained else self.outcomes
-        rights = []
-        for task, target in self.targets.items():
-            truth = document.labels.get(task)
-            rights.append(None if truth is None else not empty and truth == answer[task])
-            outcomes[task][Outcome(task not in flagged, audited, target, rights[-1])] += 1
-        outcomes[WHOLE][Outcome(passed, audited, self.report_target, all_right(rights))] += 1
-        if audited:
-            reason = reason or AUDIT
-            self.drawn += 1
-        elif reason != LOW:
-            self.answers_saved += len(self.targets) - len(flagged)
-        self.documents += 1
-        if reason:
-            self.needs_review += 1
-        self.reasons[reason] += 1
-        return Judgement(flagged, describe(reasons) or reason, passed, audited, empty, trained)
+            labels[task] = [] if document.labels.get(task) is None else [document.labels[task]]
+        for name, outcome in outcomes_of(promised, labels).items():
+            self.tally[name,][outcome] += 1
+        return promised
 
     def check(self) -> pd.DataFrame:
         """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""
-        tally: Tally = {}
-        for name in [*self.targets, WHOLE]:
-            all_labelled = all(each.right is not None for each in self.outcomes[name] if each.passed)
-            tally[name,] = Counter()
-            for outcome, count in self.outcomes[name].items():
-                tally[name,][outcome._replace(sampled=outcome.sampled or all_labelled)] += count
-            for outcome, count in self.trained[name].items():
-                tally[name,][outcome._replace(sampled=False)] += count
+        tally: Tally = defaultdict(Counter)
+        for name, outcomes in self.tally.items():
+            all_labelled = all(
+                each.right is not None for each in outcomes if each.passed and not each.trained
+            )
+            for outcome, count in outcomes.items():
+                tally[name][outcome._replace(sampled=outcome.sampled or all_labelled)] += count
         return verdicts(tally, ["task"])
 
     def _audited(self, id: str) -> bool:
@@ -119,7 +112,7 @@ class Review:
         }
         rows = {}
         for name, least in {**cutoffs, WHOLE: self.report_cutoff}.items():
-            outcomes = (self.outcomes[name] + self.trained[name]).items()
+            outcomes = self.tally[name,].items()
             labelled = sum(count for each, count in outcomes if each.right is not None)
             right = sum(count for each, count in outcomes if each.right)
             rows[name] = {

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -16,9 +17,9 @@ from nbhelpers.files.documents import Document
 from nbhelpers.files.titles import Titles
 from nbhelpers.model.model import SYNTHETIC, Model
 from nbhelpers.model.task import Task
-from nbhelpers.registry.decide import LOW
+from nbhelpers.registry.decide import LOW, describe
 from nbhelpers.registry.entries import CANDIDATES, CODES, RECORD, TEXT, copy_mark, listed, text_mark
-from nbhelpers.registry.review import Judgement, Review
+from nbhelpers.registry.review import AUDIT, LOOK_FOR, OTHERWISE, Review
 from nbhelpers.registry.writer import Columns, Look
 
 PHRASES, CONTEXT, WEAKEST = 3, 2, 0.25  # phrases; words on each side; a word's share of the top weight
@@ -78,34 +79,32 @@ class Sheet:
         return dict(columns)
 
     def row(
-        self, document: Document, answer: dict[Any, Any], found: dict[str, np.ndarray], verdict: Judgement
+        self,
+        document: Document,
+        answer: Mapping[Any, Any],
+        found: Mapping[str, np.ndarray],
+        reasons: Mapping[Any, str],
+        promised: dict[str, Any],
     ) -> dict[str, Any]:
-        """From a row of `Model.predict`, and each task's probabilities. It may hold more than `columns`."""
+        """One report's cells, and perhaps more than `columns`. `found` is empty for a report without text."""
         text = document.text
         if len(text) > LONGEST_TEXT and self.path.suffix.lower() == ".xlsx":
             text = text[:LONGEST_TEXT] + TEXT_GOES_ON
+        reason = describe(reasons) or (AUDIT if promised["audit"] else None)
         row: dict[str, Any] = {"id": document.id, "row": document.row, "model_id": self.model.id, TEXT: text}
-        row |= {"needs_review": bool(verdict.reason), "review_reason": verdict.reason or None}
-        row |= {"audit_sample": verdict.audited, "notice": SYNTHETIC, "facility": document.facility}
+        row |= {"needs_review": bool(reason), "review_reason": reason}
+        row |= {"audit_sample": promised["audit"], "notice": SYNTHETIC, "facility": document.facility}
         row |= document.kept
-        promises: dict[str, list[Any]] = {}
         for task in self.tasks:
             name = task.name
-            passed = task.name not in verdict.flagged
-            row |= {f"{name}_needs_review": not passed, f"{name}_confidence": 0.0}
-            promises[name] = [[] if task.multilabel else None, passed, self.review.targets[name]]
-            if not verdict.empty:
-                promises[name][0] = answer[name]
+            row |= {f"{name}_needs_review": bool(reasons[name]), f"{name}_confidence": 0.0}
+            if found:
                 row |= self._candidates(task, answer[name], answer[f"{name}_confidence"], found[name])
                 if self.include_text:
                     row[f"{name}_evidence"] = phrases(self.model, document.text, name, listed(answer[name]))
         # In every row, so that it survives sorting, a change of format and the loss of the other sheets.
         record = {"id": document.id, "row": document.row, "text": text_mark(document.text), "made": self.made}
-        record |= {"fields": promises, "whole": [verdict.passed, self.review.report_target]}
-        record |= {"audit": verdict.audited, "trained": verdict.trained, "keep": self.keep}
-        record["copy"] = copy_mark(document.text)
-        if verdict.audited:  # so that the audit notices a gap
-            record["draw"] = self.review.drawn
+        record |= promised | {"keep": self.keep, "copy": copy_mark(document.text)}
         record["reading"] = {option: value for option, value in self.reading.items() if value}
         return row | {RECORD: json.dumps(record, separators=(",", ":"))}
 
@@ -174,7 +173,7 @@ class Sheet:
             (None, "Join several codes with a semicolon, and write [] for none. Change no other column."),
             (
                 None,
-                "Decisions made in 16_review are not shown here, but kept in a .journal file beside this.",
+                "Decisions made in 16_review are not shown here, but kept in .journal files beside this.",
             ),
             ("Audit sample", f"{review.audit_share:.1%} of all reports, seed {review.seed}"),
             ("Cut-off for whole reports", review.report_cutoff or "none"),
@@ -183,6 +182,8 @@ class Sheet:
             used = sorted(review.used[task], key=lambda least: 2 if least is None else least)
             cutoffs = ", ".join("always by hand" if least is None else f"{least:.6f}" for least in used)
             lines += [(f"{task}: target", target), (f"{task}: cut-off", cutoffs)]
+        lines += [(f"Reason: {reason}", advice) for reason, advice in LOOK_FOR.items()]
+        lines.append(("Any other reason", OTHERWISE))
         return lines
 
 

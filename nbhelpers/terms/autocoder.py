@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -37,13 +37,29 @@ _CELLS = 4_000_000  # documents times combinations, held at once
 PATIENT_FOLDS, HOSPITAL_FOLDS = 4, 3
 MOST_CELLS = 30_000_000  # reports times labels; the second stage holds some twenty numbers for each
 _USUAL_WEIGHTS = (1.5, 0.5, 1.5)  # of the first kinds of evidence, where the reports say little about them
+_OWN_KINDS = 6  # of evidence, in `own_evidence`
+_PRIOR_CASES = 0.5  # added to each label's count, so that none is ruled out
+# Shares of a label's usual frequency: the least that another field grants it, and that all together do.
+_FIELD_FLOOR, _JOINT_FLOOR = 0.02, 0.01
+_BLANK_FIT = 0.1  # how well a blank field fits any answer, against a label of usual frequency
+_SURE_POWER = 20  # a report counts towards label noise by its probability to this power: 0.36 at 0.95
+_PRIOR_SURE, _PRIOR_MISCODED = 5, 0.25  # the sure reports that each label starts with: right, and miscoded
+_COST_TIMES_REPORTS, _LOWEST_COST = 30, 0.1  # the SVM's cost falls from 1 as the reports grow in number
 Fold = tuple[np.ndarray, np.ndarray]  # masks: the reports to learn from, and those to answer
+
+
+class _Round(NamedTuple):
+    """One fit of the first stage. Its answers go into `evidence`; the last fit, which ships, has none."""
+
+    learn: np.ndarray
+    answer: np.ndarray
+    evidence: dict[str, np.ndarray] | None
 
 
 def own_evidence(margins: np.ndarray, logits: np.ndarray, cases: np.ndarray) -> np.ndarray:
     """What a field's keywords, trees and counts of cases say of each label -> (documents, labels, 6)."""
     grown = cases >= FEWEST_FOR_TREES
-    columns = margins, logits * grown, margins * ~grown, grown, np.log(cases + 0.5), 1
+    columns = margins, logits * grown, margins * ~grown, grown, np.log(cases + _PRIOR_CASES), 1
     return np.stack(np.broadcast_arrays(*columns), axis=-1, dtype=np.float32)
 
 
@@ -83,10 +99,10 @@ class Combinations:
             for other in others:
                 shares = self._shares(other, probabilities)
                 # No combination is ruled out wholly, and a blank (-1, the last row) fits anything a little.
-                soft = probabilities[other][part] + 0.02 * shares
-                fits *= np.vstack([soft.T, 0.1 * soft @ shares])[self.labels[:, other]]
+                soft = probabilities[other][part] + _FIELD_FLOOR * shares
+                fits *= np.vstack([soft.T, _BLANK_FIT * soft @ shares])[self.labels[:, other]]
             together[part] = (own.T @ fits).T
-        found.append(together / together.sum(axis=1, keepdims=True).clip(1e-300) + 0.01 * usual)
+        found.append(together / together.sum(axis=1, keepdims=True).clip(1e-300) + _JOINT_FLOOR * usual)
         return np.log(np.stack(found, axis=-1) / usual[:, None]).astype(np.float32)
 
     def _cases(self, field: int, probabilities: Sequence[np.ndarray]) -> sparse.csr_array:
@@ -96,7 +112,7 @@ class Combinations:
         return sparse.csr_array((self.counts[rows].astype(float), (rows, self.labels[rows, field])), shape)
 
     def _shares(self, field: int, probabilities: Sequence[np.ndarray]) -> np.ndarray:
-        cases = self._cases(field, probabilities).sum(axis=0) + 0.5
+        cases = self._cases(field, probabilities).sum(axis=0) + _PRIOR_CASES
         return cases / cases.sum()
 
 
@@ -221,26 +237,28 @@ def fit(job: FitJob) -> Fit:
     keywords = LinearModel(features, {}, {})
     forests = {}
     cases = {}
-    known, new = ({t.name: np.zeros((*y[t.name].shape, 6), np.float32) for t in tasks} for _ in range(2))
-    rounds = [(fold, known) for fold in by_patient] + [(fold, new) for fold in by_hospital]
-    rounds.append(((everything, ~everything), {}))
-    steps = list(product(tasks, enumerate(rounds, 1)))
+    known, new = (
+        {t.name: np.zeros((*y[t.name].shape, _OWN_KINDS), np.float32) for t in tasks} for _ in range(2)
+    )
+    rounds = [_Round(*fold, known) for fold in by_patient] + [_Round(*fold, new) for fold in by_hospital]
+    rounds.append(_Round(everything, ~everything, evidence=None))
     work = PerLabelRunner(job.work, job.title)
-    for task, (number, ((learn, answer), evidence)) in bar(steps, job.title):
+    for task, number in bar(list(product(tasks, range(len(rounds)))), job.title):
+        learn, answer, evidence = rounds[number]
         name = task.name
         chosen = np.flatnonzero(learn & labelled[task.name])
         x = counts[chosen]
         truth = y[name][chosen]
-        step = f"{name}, fit {number} of {len(rounds)}"
+        step = f"{name}, fit {number + 1} of {len(rounds)}"
         # The cost that `keywords` would search val for, by a rule of thumb: a search would triple the time.
-        cost = float(np.clip(30 / max(len(chosen), 1), 0.1, 1))
+        cost = float(np.clip(_COST_TIMES_REPORTS / max(len(chosen), 1), _LOWEST_COST, 1))
         weights, bias = Svm(x.sign(), l1=True, balanced=task.multilabel, seed=job.seed).fit(
             truth, cost, partial(work.each, f"{step}, keywords")
         )
         forest = grow(
             x, truth, job.seed, partial(work.each, f"{step}, trees"), fewest=FEWEST_FOR_TREES, quick=True
         )
-        if not evidence:
+        if evidence is None:
             keywords.weights[name], keywords.biases[name], forests[name] = weights, bias, forest
             cases[name] = y[name].sum(axis=0)
         else:
@@ -329,10 +347,10 @@ def _label_noise(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """For each label, the codes of the reports that the model was all but sure of, as shares.
 
     Coders disagree over some labels however plain the report is, and those must not rank among the surest.
-    Every label starts with five such reports, and a quarter of a miscoded one.
     """
-    cases = truth.sum(axis=0) + 0.5
-    counts = (probabilities.astype(float) ** 20).T @ truth + 5 * np.eye(len(cases)) + cases / cases.sum() / 4
+    cases = truth.sum(axis=0) + _PRIOR_CASES
+    sure = probabilities.astype(float) ** _SURE_POWER
+    counts = sure.T @ truth + _PRIOR_SURE * np.eye(len(cases)) + _PRIOR_MISCODED * (cases / cases.sum())
     return (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
 
 

@@ -101,7 +101,8 @@ def _search_cost(
     """
     l1 = job.model != "tfidf"
     x, y = labelled(job, task, x)
-    svm = Svm(x, l1=l1, balanced=task.multilabel, seed=job.seed)
+    balanced = task.multilabel or job.settings.class_weight == "balanced"
+    svm = Svm(x, l1=l1, balanced=balanced, seed=job.seed)
     parts = ceil(y.shape[0] * y.shape[1] / _LARGE)
     some = np.sort(np.argsort(-y.sum(axis=0), kind="stable")[:: parts if task.multilabel else 1])
     sampled_task = replace(task, labels=[task.labels[label] for label in some])

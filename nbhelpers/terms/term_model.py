@@ -48,18 +48,17 @@ class TermModel:
             self.features.terms[column]: max(v, 0) for column, v in zip(columns, votes[label], strict=True)
         }
 
-        names = words(text.shown, self.features.cleaning)
+        names = words(text.shown, self.features.cleaning, self.features.text_rules)
         kept = [place for place, name in enumerate(names) if name[0].isalnum()]
         occurrences = [
             (" ".join(names[p] for p in places), places) for places in [*zip(kept), *pairwise(kept)]
         ]
         if letters := self.features.letters:
             occurrences = [(term, (place,)) for place in kept for term in fragments(names[place], letters)]
-        spans = word_spans(text.shown, self.features.cleaning)
-        if self.features.text_rules > 1:
-            for term, start, end in signed_words(text.shown):
-                first, last = bisect_left(spans, (start,)), bisect_left(spans, (end,))
-                occurrences.append((term, tuple(range(first, last))))
+        spans = word_spans(text.shown, self.features.cleaning, self.features.text_rules)
+        for term, start, end in signed_words(text.shown, self.features.text_rules):
+            first, last = bisect_left(spans, (start,)), bisect_left(spans, (end,))
+            occurrences.append((term, tuple(range(first, last))))
         counts = Counter(term for term, _ in occurrences)
         shares = [0.0] * len(names)
         for term, places in occurrences:
