@@ -100,8 +100,8 @@ def _undeclared(name: str, jobs: list[Job]) -> InputError:
 
 def _check(values: dict[str, Any]) -> None:
     refuse_unknown("model", values.get("models") or [], catalogue.CATALOGUE)
-    if values.get("preset") is not None and values["preset"] not in settings.PRESETS:
-        raise unknown("preset", values["preset"], settings.PRESETS)
+    if values.get("preset") is not None:
+        settings.read_preset(values["preset"])
     shortcuts = {name: values[name] for name in ("epochs", "learning_rate") if values.get(name) is not None}
     catalogue.check((values.get("settings") or {}) | shortcuts)
 

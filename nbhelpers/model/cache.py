@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from nbhelpers.storage import digest, make_folder, staged
+from nbhelpers.storage import digest, locked, make_folder, staged
 
 # Raise this when tokenising changes, so that nothing made the old way is used.
 _VERSION = 2
@@ -29,7 +28,7 @@ class Cache:
         stored = read_arrays(path)
         if stored is None:
             make_folder(self.folder)
-            with FileLock(path.with_suffix(".lock")):
+            with locked(path.with_suffix(".lock")):
                 stored = read_arrays(path)  # another job may have made it meanwhile
                 if stored is None:
                     stored = make()
@@ -70,6 +69,6 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
     """An entry, or None if it is missing or damaged and must be made again."""
     try:
         stored = load_file(path)
-    except (FileNotFoundError, SafetensorError):
+    except (OSError, SafetensorError):
         return None
     return stored if np.array_equal(stored.pop("sum", []), _sum(stored)) else None

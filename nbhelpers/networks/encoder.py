@@ -13,6 +13,8 @@ from nbhelpers.model import hub
 
 _DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+# With `use_kernels`, on a GPU transformers would fetch code from the hub, and run it.
+_LOADING: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False, "use_kernels": False}
 
 
 def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float = 0) -> Any:
@@ -27,13 +29,7 @@ def load_encoder(encoder: str, *, dropout: float = 0, attention_dropout: float =
         config.first_is_global = True
     with quiet(), hub.loading(f"model.safetensors or pytorch_model.bin of encoder {encoder!r}"):
         model, report = AutoModel.from_pretrained(
-            folder,
-            config=config,
-            dtype=torch.float32,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-            trust_remote_code=False,
-            use_kernels=False,  # or on a GPU transformers fetches code from the hub, and runs it
+            folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **_LOADING
         )
     # Masked-language checkpoints have no pooler, and it is then rightly new.
     lacking = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
@@ -53,12 +49,7 @@ def load_masked_model(encoder: str, dropout: float, attention_dropout: float) ->
     body = load_encoder(encoder, dropout=dropout, attention_dropout=attention_dropout)
     with quiet(), hub.loading(f"the masked-language head of encoder {encoder!r}"):
         model, report = AutoModelForMaskedLM.from_pretrained(
-            hub.locate(encoder),
-            config=body.config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            use_kernels=False,
-            output_loading_info=True,
+            hub.locate(encoder), config=body.config, output_loading_info=True, **_LOADING
         )
     for name in report["missing_keys"]:
         if name.endswith(".bias"):  # transformers leaves Longformer's as whatever the memory held

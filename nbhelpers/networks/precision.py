@@ -33,14 +33,13 @@ def lowered(network: Network, precision: str) -> Network:
     """A twin that shares the network's weights, and encodes in `precision`."""
     twin = deepcopy(network, {id(each): each for each in [network.encoder, *network.parameters()]})
     own, body = (next(m for m in each.modules() if isinstance(m, BertBody)) for each in (network, twin))
-    body.engine = _int8(own) if precision == "int8" else partial(_in_bfloat16, own)
+    if precision == "int8":
+        from nbhelpers.networks.int8 import Int8Encoder
+
+        body.engine = Int8Encoder(own.encoder, first_only=bool(own.pooler))
+    else:
+        body.engine = partial(_in_bfloat16, own)
     return twin
-
-
-def _int8(body: BertBody) -> Any:
-    from nbhelpers.networks.int8 import Int8Encoder
-
-    return Int8Encoder(body.encoder, first_only=bool(body.pooler))
 
 
 def _in_bfloat16(body: BertBody, batch: Any) -> Tensor:

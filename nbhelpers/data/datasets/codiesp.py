@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
-from nbhelpers.data.datasets.download import fetch, open_archive
+from nbhelpers.data.datasets.download import as_published, fetch
 from nbhelpers.data.datasets.icd import label_sets, title
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import unknown
 
 URL = "https://zenodo.org/record/3837305/files/codiesp.zip?download=1"
 ROOT = "final_dataset_v4_to_publish"
@@ -26,7 +26,7 @@ def load_codiesp(*, data_dir: str | Path, language: str = "en") -> Corpus:
     if language not in TEXT_FOLDERS:
         raise unknown("language", language, TEXT_FOLDERS)
     path = fetch(Path(data_dir).expanduser() / "codiesp.zip", url=URL, sha256=None)
-    with open_archive(path) as archive:
+    with as_published(path), zipfile.ZipFile(path) as archive:
         diagnoses, procedures = (_table(archive, letter, ["id", "label"]) for letter in "DP")
         quotes = _table(archive, "X", ["id", "kind", "label", "quote", "spans"])
         documents = _cases(archive, TEXT_FOLDERS[language])
@@ -51,12 +51,7 @@ def _table(archive: zipfile.ZipFile, letter: str, columns: list[str]) -> pd.Data
     """The D, P or X annotations of all three parts."""
     tables = []
     for part in PARTS:
-        name = f"{ROOT}/{part}/{part}{letter}.tsv"
-        if name not in archive.namelist():
-            raise InputError(
-                f"{archive.filename} lacks {name}. Replace it with CodiEsp version 4, from {URL}"
-            )
-        with archive.open(name) as member:
+        with archive.open(f"{ROOT}/{part}/{part}{letter}.tsv") as member:
             tables.append(
                 pd.read_csv(
                     member, sep="\t", names=columns, dtype=str, keep_default_na=False, quoting=csv.QUOTE_NONE
@@ -74,9 +69,7 @@ def _cases(archive: zipfile.ZipFile, text_folder: str) -> pd.DataFrame:
             name for name in archive.namelist() if name.startswith(folder) and name.endswith(".txt")
         )
         if not names:
-            raise InputError(
-                f"{archive.filename} lacks {folder}. Replace it with CodiEsp version 4, from {URL}"
-            )
+            raise LookupError(f"it lacks {folder}")
         # Decoded from bytes: text mode would translate line ends, and so move the spans.
         rows += [(Path(name).stem, Path(name).stem, archive.read(name).decode(), split) for name in names]
     return pd.DataFrame(rows, columns=["id", "patient", "text", "split"])

@@ -1,9 +1,10 @@
 """Files of open datasets: use the user's copy, or download one."""
 
-import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pooch
 
@@ -33,12 +34,11 @@ def fetch(path: Path, *, url: str, sha256: str | None) -> Path:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    """A zip file, opened for reading. Damage, also that found while reading a member, is an InputError."""
+def as_published(path: Path) -> Iterator[None]:
+    """Blame the file at `path` if the block finds it damaged, or without a member or column."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except zipfile.BadZipFile as error:
+        yield
+    except (BadZipFile, zlib.error, LookupError, ValueError) as error:
         raise InputError(
-            f"{path} is damaged or is not a zip file. Delete it to download it again."
+            f"{path} is damaged or is not the published file ({error}). Delete it to download it again."
         ) from error

@@ -12,6 +12,7 @@ from nbhelpers.errors import InputError
 
 CHUNK_ROWS = 5_000  # some 50 MB where every row is a discharge summary
 NUMBER_COLUMNS = ["subject_id", "hadm_id", "iserror", "icd_version"]
+_DAMAGE = (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError, EOFError, OSError, zlib.error)
 CAML_LIST = re.compile(r"(?:train|dev|test)(_.+_hadm_ids\.csv)")
 
 
@@ -52,14 +53,7 @@ def read_chunks(
                 for name in chunk.columns.intersection(NUMBER_COLUMNS):
                     chunk[name] = chunk[name].str.strip().str.removesuffix(".0")
                 yield chunk
-    except (
-        pd.errors.ParserError,
-        pd.errors.EmptyDataError,
-        UnicodeError,
-        EOFError,
-        OSError,
-        zlib.error,
-    ) as error:
+    except _DAMAGE as error:
         # Not chained: a decoding error carries the bytes of the notes around it.
         raise InputError(
             f"{path} cannot be read as a UTF-8 CSV table ({error}). If it is cut short, download it again."

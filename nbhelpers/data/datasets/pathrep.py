@@ -5,9 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
-from nbhelpers.data.datasets.download import fetch
+from nbhelpers.data.datasets.download import as_published, fetch
 from nbhelpers.data.datasets.tcga import choose_subset, hospitals, read_tcga
-from nbhelpers.errors import InputError
 
 URL = "https://raw.githubusercontent.com/rachitsaluja/PathRep-Bench/c2034c4e903e5cfdff2cf9683901a7ab9c699d07/data"
 SHA256 = {
@@ -51,9 +50,5 @@ def load_pathrep(*, data_dir: str | Path, subset: str = "all") -> Corpus:
 
 def _published(path: Path) -> pd.DataFrame:
     fetch(path, url=f"{URL}/{path.name}", sha256=SHA256[path.name])
-    try:
+    with as_published(path):
         return pd.read_csv(path, usecols=list(COLUMNS), dtype=str).rename(columns=COLUMNS)
-    except ValueError:
-        raise InputError(
-            f"{path} lacks one of {', '.join(COLUMNS)}. Delete it to download it again."
-        ) from None

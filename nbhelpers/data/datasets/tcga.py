@@ -4,11 +4,12 @@ import csv
 import hashlib
 from importlib.resources import files
 from pathlib import Path
+from zipfile import ZipFile
 
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus
-from nbhelpers.data.datasets.download import fetch, open_archive
+from nbhelpers.data.datasets.download import as_published, fetch
 from nbhelpers.errors import InputError, unknown
 
 REPORTS = "TCGA_Reports.csv.zip"
@@ -19,7 +20,9 @@ REPORTS_URL = (
 TABLES_URL = (
     "https://raw.githubusercontent.com/paulgeeleher/tcgaData/0e687963f59ae88b1dc8f13d7e281e92f92055c6"
 )
-SHA256 = dict(line.split() for line in (files(__package__) / "tcga_sha256.txt").read_text().splitlines())
+SHA256 = dict(
+    line.split() for line in (files(__package__) / "tcga_sha256.txt").read_text("ascii").splitlines()
+)
 PUBLISHED = Path(__file__).with_name("tcga_published.csv")
 
 # These tables give the side as part of the location: "Left Upper Outer Quadrant", "L-Upper".
@@ -90,24 +93,16 @@ def hospitals(barcodes: pd.Series) -> pd.Series:
 
 def _reports(path: Path) -> pd.DataFrame:
     """id, patient, text."""
-    with open_archive(path) as archive:
-        try:
-            with archive.open("TCGA_Reports.csv") as member:
-                table = pd.read_csv(member, dtype=str, keep_default_na=False)
-            names, texts = table["patient_filename"], table["text"]
-        except KeyError as error:
-            raise InputError(
-                f"{path} must hold TCGA_Reports.csv with the columns patient_filename and text. "
-                "Delete it to download it again."
-            ) from error
+    with as_published(path), ZipFile(path) as archive, archive.open("TCGA_Reports.csv") as member:
+        table = pd.read_csv(member, dtype=str, keep_default_na=False)
+        names, texts = table["patient_filename"], table["text"]
     return pd.DataFrame({"id": names, "patient": names.str[:12], "text": texts})
 
 
 def _labels(path: Path) -> pd.DataFrame:
     """One cancer type's clinical table as a row a patient and a column a task."""
     cancer_type = path.stem.rpartition("_")[2]
-    damaged = f"{path} is not a TCGA clinical table with bcr_patient_barcode. Delete it to download it again."
-    try:
+    with as_published(path):
         table = pd.read_csv(
             path,
             sep="\t",
@@ -117,8 +112,8 @@ def _labels(path: Path) -> pd.DataFrame:
             encoding="latin-1",
             quoting=csv.QUOTE_NONE,
         )
-    except (pd.errors.EmptyDataError, pd.errors.ParserError) as error:
-        raise InputError(damaged) from error
+        if "bcr_patient_barcode" not in table.iloc[:2].to_numpy():
+            raise LookupError("it has no column bcr_patient_barcode")
     # Of the three header rows the first two hold names, and which of them has the usual name varies by table.
     names, rows = table.iloc[:2], table.iloc[3:]
 
@@ -130,9 +125,6 @@ def _labels(path: Path) -> pd.DataFrame:
         """What `pattern` captures. Any other value, such as "[Not Available]" or "TX", is missing."""
         return column(name).str.extract(pattern, expand=False)
 
-    patients = column("bcr_patient_barcode")
-    if (patients == "").all():
-        raise InputError(damaged)
     labels = {
         "cancer_type": cancer_type.upper(),
         "site": part("icd_o_3_site", r"^(C\d\d)"),
@@ -145,7 +137,7 @@ def _labels(path: Path) -> pd.DataFrame:
         "n_stage": part("pathologic_N", r"^(N[0-3])"),
         "stage": part("pathologic_stage", r"^(Stage (?:IV|I{1,3}))(?:[A-C]\d?)?$"),
     }
-    return pd.DataFrame(labels).set_index(patients)
+    return pd.DataFrame(labels).set_index(column("bcr_patient_barcode"))
 
 
 def _side(location: str) -> str | None:

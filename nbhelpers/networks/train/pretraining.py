@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import GradScaler, Tensor
 from torch.nn import functional as F
 from transformers import DataCollatorForLanguageModeling
@@ -35,7 +34,7 @@ from nbhelpers.networks.train.machine import (
 )
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings
-from nbhelpers.storage import digest, read_record, staged, write_record
+from nbhelpers.storage import digest, locked, read_record, staged, write_record
 
 _STEP_PIECES = 4096
 _RECORD = "pretraining.json"
@@ -54,7 +53,7 @@ def pretrained(
     folder, checkpoint = study / "encoders" / name, study / "work" / f"{name}.safetensors"
     init_device(settings)
     main = rank_and_size()[0] == 0
-    with FileLock(checkpoint.with_suffix(".lock")) if main else nullcontext():
+    with locked(checkpoint.with_suffix(".lock")) if main else nullcontext():
         if (seconds := all_gather(_seconds_if_made(folder) if main else None)[0]) is not None:
             return str(folder), seconds
         opening, closing = reader.wrappers

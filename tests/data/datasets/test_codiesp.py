@@ -72,7 +72,7 @@ def test_a_missing_archive_is_downloaded(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("without", ["testD.tsv", "text_files_en"])
 def test_an_incomplete_archive_names_what_it_lacks(tmp_path, without):
-    with pytest.raises(InputError, match=f"lacks .*{without}"):
+    with pytest.raises(InputError, match=f"not the published file .*{without}"):
         codiesp.load_codiesp(data_dir=write(tmp_path, without=without))
 
 
