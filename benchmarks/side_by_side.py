@@ -55,7 +55,7 @@ def predictors(model: Any, task: Task, texts: list[str]) -> dict[str, Work]:
 def models(names: list[str], data_dir: str, rounds: int, share: float) -> None:
     documents = nb.load_corpus("tcga", data_dir=data_dir).documents.sample(frac=1, random_state=0)
     cleaned = [nb.clean_text(text) for text in documents["text"]]
-    task, vocabulary = Task("site", False, sorted(set(documents["site"]))), common_words(cleaned, "gao", 5)
+    task, vocabulary = Task("site", False, sorted(set(documents["site"]))), common_words(cleaned, "gao", 5, 4)
     print(f"{torch.get_num_threads()} threads, {product_rate():.0f} GFLOP/s in a float32 product\n\n{HEADER}")
     for name in names:
         model_name, changes, Peer, count, predict_sizes, train_sizes = CASES[name]

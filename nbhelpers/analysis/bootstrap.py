@@ -23,7 +23,7 @@ from nbhelpers.analysis.metrics import (
 )
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
-from nbhelpers.analysis.verdict import difference_table, verdicts  # noqa: F401
+from nbhelpers.analysis.verdict import difference_table
 from nbhelpers.errors import InputError
 
 CHUNK = 50  # resamples held in memory at a time

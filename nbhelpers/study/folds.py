@@ -35,7 +35,7 @@ class Folds:
         if not all((path / "study.json").is_file() for path in paths):
             for path, split in zip(paths, list(_splits(study, folds)), strict=True):
                 study.with_corpus(path, _corpus(study, split))
-        self.studies = [Study.open(path) for path in paths]
+        self.studies: list[Study] = [Study.open(path) for path in paths]
 
     def __repr__(self) -> str:
         return f"Folds({self.studies[0].name!r}, folds={len(self.studies)})"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from nbhelpers import settings as config
 from nbhelpers.data.corpus import Corpus
@@ -17,7 +17,7 @@ from nbhelpers.errors import InputError, unknown
 from nbhelpers.model import hub
 from nbhelpers.model.fit import FitJob
 from nbhelpers.progress import log
-from nbhelpers.storage import claimed, digest, make_folder, read_record, staged, write_record
+from nbhelpers.storage import claimed, digest, locked, make_folder, read_record, staged, write_record
 from nbhelpers.study import catalogue
 from nbhelpers.study.published import CHOICES, Published, records_in, runs_of
 from nbhelpers.study.run import Run
@@ -321,7 +321,7 @@ class Reproduction:
 
     def _start_folder(self) -> None:
         make_folder(self.folder)
-        with FileLock(self.folder / ".starting.lock"):  # of two jobs with other choices, the second stops
+        with locked(self.folder / ".starting.lock"):  # of two jobs with other choices, the second stops
             self._check_folder()
             self._check_documents()
             self._copy_plan()
