@@ -2,7 +2,6 @@
 
 import ast
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -126,9 +125,6 @@ def _announce(parameters: dict[str, Any]) -> None:
             f"01_data_prep made from your own. To try the demo on your file, write ./{DEMO}."
         )
     say(f"**The study is {quote(short_path(study.path))}**, {_origin(study)}.")
-    if not headless() and (others := _others(study)):
-        listed = "".join(f"\n- {quote(short_path(other.path))}, {_origin(other)}" for other in others)
-        say(f"To use one of the others beside it, set `study_dir`. The newest is first:\n{listed}")
 
 
 def _origin(study: Study) -> str:
@@ -137,14 +133,3 @@ def _origin(study: Study) -> str:
     if added := study.notes.get(ADDED):
         what += f", with {added:,} more that coders checked"
     return f"made {when} from {what}"
-
-
-def _others(study: Study, most: int = 5) -> list[Study]:
-    """The newest studies of real reports that lie beside this one."""
-    written = {}
-    for record in study.path.parent.glob("*/study.json"):
-        with suppress(InputError, OSError):
-            other = Study.open(record.parent)
-            if other.path != study.path and not other.synthetic:
-                written[other] = record.stat().st_mtime_ns
-    return sorted(written, key=written.__getitem__, reverse=True)[:most]

@@ -45,16 +45,8 @@ def read_documents(
 ) -> Iterator[Document]:
     """Yield a document for each row, case, HL7 report or file, in order, even if empty or with a problem.
 
-    Args:
-        source: A table, HL7, or a folder of documents.
-        text, id, case, patient, facility: The columns that hold these, as for `load_corpus`.
-        keep: Further columns, whose text is passed on as it stands.
-        table: A second table with further columns, joined by id.
-        tasks: Label columns to read if the table has them.
-        known_labels: Each task's labels in training, whose spelling the table's labels then take.
-        blank_as_label: Tasks whose blank means "not applicable".
-        sheet, encoding: The worksheet's name, and the source's encoding.
-        notes: Counts what was skipped or assumed.
+    The options are those of `code_file`. `tasks` are label columns to read if the table has them, and their
+    labels take the spelling in `known_labels`. What was skipped or assumed is counted in `notes`.
     """
     layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
     notes = Counter() if notes is None else notes

@@ -17,9 +17,8 @@ from nbhelpers.files.messages import DAMAGED, FRAMING, START, Order, read_orders
 from nbhelpers.files.reader import TABLES, named_faults
 from nbhelpers.files.rows import TWO_PATIENTS
 from nbhelpers.files.textfile import codec_name, open_bytes, read_lines
-from nbhelpers.storage import is_litter
 
-_CLUTTER = ("__macosx", "system volume information", "$recycle.bin")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "lost+found", "system volume information", "$recycle.bin")
 
 
 class IncomingReport(NamedTuple):
@@ -88,7 +87,7 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())
     try:
         for entry in sorted(folder.iterdir()):
-            if is_litter(entry) or entry.name.startswith("~$") or entry.name.lower() in _CLUTTER:
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
                 continue
             if not entry.is_dir():
                 yield entry

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError, validate_call
 
 from nbhelpers.data.corpus import Corpus, Source, as_names
 from nbhelpers.errors import InputError, refuse_unknown, unknown
@@ -47,6 +48,7 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
     name = source.strip().casefold() if isinstance(source, str) else ""
     if name in DATASETS:
         loader = getattr(import_module(f"nbhelpers.data.datasets.{DATASETS[name]}"), f"load_{name}")
+        loader = validate_call(loader)
     elif isinstance(source, str) and not Path(source).suffix and not Path(source).expanduser().exists():
         raise InputError(f"{unknown('dataset', source, DATASETS)} Or give the path of a file or folder.")
     else:
@@ -56,8 +58,12 @@ def load_corpus(source: Source, *, merge: str | Sequence[str] | None = None, **o
     taken = inspect.signature(loader).parameters
     refuse_unknown(f"{name} option", given, [*taken, "merge"])
     if "data_dir" in taken:
-        given["data_dir"] = Path(given.get("data_dir", f"data/{name}")).expanduser()
-    corpus: Corpus = loader(**given)
+        given.setdefault("data_dir", f"data/{name}")
+    try:
+        corpus: Corpus = loader(**given)
+    except ValidationError as error:
+        option, fault = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+        raise InputError(f"The {name} option {option}={given[option]!r}: {fault}.") from None
     tasks = as_names(merge)
     return _with_merged_task(corpus, tasks) if tasks else corpus
 

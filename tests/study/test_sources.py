@@ -21,7 +21,7 @@ def test_options_that_are_none_count_as_not_given():
 
 
 def test_data_dir_defaults_to_the_datasets_name(monkeypatch):
-    monkeypatch.setattr(tcga, "load_tcga", lambda *, data_dir: data_dir)
+    monkeypatch.setattr(tcga, "load_tcga", lambda *, data_dir: Path(data_dir))
     assert load_corpus("tcga") == Path("data/tcga")
     assert load_corpus("tcga", data_dir="elsewhere") == Path("elsewhere")
 

@@ -3,13 +3,13 @@
 import csv
 import zipfile
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.datasets.download import as_published, fetch
 from nbhelpers.data.datasets.icd import label_sets, title
-from nbhelpers.errors import unknown
 
 URL = "https://zenodo.org/record/3837305/files/codiesp.zip?download=1"
 ROOT = "final_dataset_v4_to_publish"
@@ -18,13 +18,11 @@ TEXT_FOLDERS = {"en": "text_files_en", "es": "text_files"}
 TASKS: dict[str, Kind] = {"diagnosis": "multi", "category": "multi", "procedure": "multi"}
 
 
-def load_codiesp(*, data_dir: str | Path, language: str = "en") -> Corpus:
+def load_codiesp(*, data_dir: str | Path, language: Literal["en", "es"] = "en") -> Corpus:
     """The labelled cases in their official split. codiesp.zip is downloaded into `data_dir` if missing.
 
     language: "es" for the original text, with evidence spans; "en" for its machine translation, without.
     """
-    if language not in TEXT_FOLDERS:
-        raise unknown("language", language, TEXT_FOLDERS)
     path = fetch(Path(data_dir).expanduser() / "codiesp.zip", url=URL, sha256=None)
     with as_published(path), zipfile.ZipFile(path) as archive:
         diagnoses, procedures = (_table(archive, letter, ["id", "label"]) for letter in "DP")

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
+from pydantic import PositiveInt
 
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.datasets.mimic_files import read_chunks, read_split, require_table
@@ -16,9 +18,9 @@ def load_mimic3(
     *,
     data_dir: str | Path,
     split_file: str | Path | None = None,
-    top_codes: int | None = None,
-    min_code_count: int = 1,
-    category_rule: str = "first-three",
+    top_codes: PositiveInt | None = None,
+    min_code_count: PositiveInt = 1,
+    category_rule: Literal["first-three", "icd"] = "first-three",
 ) -> Corpus:
     """Discharge summaries with the multilabel tasks diagnosis, category, procedure and codes.
 
@@ -37,11 +39,11 @@ def load_mimic4(
     *,
     data_dir: str | Path,
     notes_dir: str | Path | None = None,
-    icd_version: int = 10,
+    icd_version: Literal[9, 10] = 10,
     split_file: str | Path | None = None,
-    top_codes: int | None = None,
-    min_code_count: int = 1,
-    category_rule: str = "first-three",
+    top_codes: PositiveInt | None = None,
+    min_code_count: PositiveInt = 1,
+    category_rule: Literal["first-three", "icd"] = "first-three",
 ) -> Corpus:
     """As load_mimic3, for the stays coded in one ICD version.
 

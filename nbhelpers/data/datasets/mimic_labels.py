@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 
 import pandas as pd
 
 from nbhelpers.data.datasets import icd
 from nbhelpers.data.datasets.mimic_files import find_table, read_chunks, require_table
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError
 
 KINDS = {"diagnosis": "diagnoses", "procedure": "procedures"}  # as the tables' names spell them
 
@@ -22,16 +21,6 @@ class Labelling:
     category_rule: str
     top_codes: int | None
     min_code_count: int
-
-    def __post_init__(self) -> None:
-        if self.version not in (9, 10):
-            raise InputError(f"icd_version must be the number 9 or 10, not {self.version!r}.")
-        if self.category_rule not in icd.CATEGORY_RULES:
-            raise unknown("category_rule", self.category_rule, icd.CATEGORY_RULES)
-        top_codes = 1 if self.top_codes is None else self.top_codes
-        for name, value in (("top_codes", top_codes), ("min_code_count", self.min_code_count)):
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-                raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}.")
 
 
 def _coded_table(name: str, path: Path, column: str, version: int) -> pd.DataFrame:

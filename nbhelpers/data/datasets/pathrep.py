@@ -6,7 +6,7 @@ import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
 from nbhelpers.data.datasets.download import as_published, fetch
-from nbhelpers.data.datasets.tcga import choose_subset, hospitals, read_tcga
+from nbhelpers.data.datasets.tcga import Subset, choose_subset, hospitals, read_tcga
 
 URL = "https://raw.githubusercontent.com/rachitsaluja/PathRep-Bench/c2034c4e903e5cfdff2cf9683901a7ab9c699d07/data"
 SHA256 = {
@@ -22,7 +22,7 @@ COLUMNS = {
 TASKS: dict[str, Kind] = dict.fromkeys(["cancer_type", "stage", "t_stage", "n_stage"], "single")
 
 
-def load_pathrep(*, data_dir: str | Path, subset: str = "all") -> Corpus:
+def load_pathrep(*, data_dir: str | Path, subset: Subset = "all") -> Corpus:
     """The published test split, and every other report to train on. A report's id is its patient's barcode.
 
     Val is left for the study to draw, since some cancers occur in the published val split alone.

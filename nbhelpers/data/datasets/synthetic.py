@@ -11,15 +11,14 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from itertools import accumulate, groupby
-from numbers import Integral
 from statistics import NormalDist
 from string import ascii_uppercase
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
+from pydantic import PositiveInt
 
 from nbhelpers.data.corpus import Corpus, Kind
-from nbhelpers.errors import InputError
 
 POSITIONS = {"start": 0.45, "middle": 0.20, "end": 0.35}  # of the diagnosis block
 REPORTS_OF_A_PATIENT = {1: 0.85, 2: 0.10, 3: 0.05}  # they share a site
@@ -88,12 +87,8 @@ class _Random:
         return [options[place] for place in sorted(shuffled[:count])]
 
 
-def load_synthetic(*, documents: int = 1500, seed: int = 0) -> Corpus:
+def load_synthetic(*, documents: PositiveInt = 1500, seed: int = 0) -> Corpus:
     """A synthetic corpus with evidence spans. A smaller one is the start of a larger one of the same seed."""
-    if isinstance(documents, bool) or not isinstance(documents, Integral) or documents < 1:
-        raise InputError(f"documents must be a whole number above 0, such as 1500, not {documents!r}.")
-    if isinstance(seed, bool) or not isinstance(seed, Integral):
-        raise InputError(f"seed must be a whole number, such as 0, not {seed!r}.")
     bank = tomllib.loads(files(__package__).joinpath("synthetic.toml").read_text(encoding="utf-8"))
     rng = _Random(seed)
     rows, evidence = [], []

@@ -4,13 +4,14 @@ import csv
 import hashlib
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 from zipfile import ZipFile
 
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.datasets.download import as_published, fetch
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError
 
 REPORTS = "TCGA_Reports.csv.zip"
 REPORTS_URL = (
@@ -24,6 +25,7 @@ SHA256 = dict(
     line.split() for line in (files(__package__) / "tcga_sha256.txt").read_text("ascii").splitlines()
 )
 PUBLISHED = Path(__file__).with_name("tcga_published.csv")
+Subset = Literal["all", "published"]
 
 # These tables give the side as part of the location: "Left Upper Outer Quadrant", "L-Upper".
 SIDE_COLUMNS = {
@@ -34,7 +36,7 @@ SIDE_COLUMNS = {
 }
 
 
-def load_tcga(*, data_dir: str | Path, subset: str = "all") -> Corpus:
+def load_tcga(*, data_dir: str | Path, subset: Subset = "all") -> Corpus:
     """Reports with nine single-label tasks. Files missing from `data_dir` are downloaded into it.
 
     subset: "all", or the 3,972 reports of the "published" runs, with their split.
@@ -64,8 +66,6 @@ def read_tcga(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def choose_subset(reports: pd.DataFrame, subset: str) -> tuple[pd.DataFrame, dict[str, int]]:
     """-> the subset's reports, and a note if their texts are not those of the published runs."""
-    if subset not in ("all", "published"):
-        raise unknown("subset", subset, ["all", "published"])
     if subset == "all":
         return reports, {}
     published = _published()

@@ -5,6 +5,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+import nbhelpers as nb
 from nbhelpers.data.datasets import codiesp
 from nbhelpers.errors import InputError
 
@@ -77,8 +78,8 @@ def test_an_incomplete_archive_names_what_it_lacks(tmp_path, without):
 
 
 def test_an_unknown_language_is_refused(tmp_path):
-    with pytest.raises(InputError, match="Did you mean 'es'"):
-        codiesp.load_codiesp(data_dir=write(tmp_path), language="ES")
+    with pytest.raises(InputError, match="language='ES': Input should be 'en' or 'es'"):
+        nb.load_corpus("codiesp", data_dir=write(tmp_path), language="ES")
 
 
 @pytest.fixture

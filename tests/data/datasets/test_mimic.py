@@ -6,6 +6,7 @@ import tracemalloc
 import pandas as pd
 import pytest
 
+import nbhelpers as nb
 from nbhelpers.data.datasets import mimic_files
 from nbhelpers.data.datasets.mimic import load_mimic3, load_mimic4
 from nbhelpers.errors import InputError
@@ -182,8 +183,8 @@ def test_a_faulty_split_file_is_explained(tmp_path, given, message):
     "option",
     [
         {"top_codes": 0},
-        {"top_codes": "50"},
-        {"min_code_count": None},
+        {"top_codes": "fifty"},
+        {"min_code_count": 0},
         {"min_code_count": 99},
         {"category_rule": "real"},
         {"icd_version": 11},
@@ -191,7 +192,7 @@ def test_a_faulty_split_file_is_explained(tmp_path, given, message):
 )
 def test_a_bad_option_is_named(mimic4, option):
     with pytest.raises(InputError, match=next(iter(option))):
-        load_mimic4(data_dir=mimic4, **option)
+        nb.load_corpus("mimic4", data_dir=mimic4, **option)
 
 
 @pytest.mark.parametrize(

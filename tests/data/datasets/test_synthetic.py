@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
+import nbhelpers as nb
 from nbhelpers.data.datasets import synthetic
 from nbhelpers.data.datasets.synthetic import load_synthetic
 from nbhelpers.data.splits import assign_splits
@@ -105,8 +106,8 @@ def test_a_bag_of_words_is_neither_perfect_nor_lost(corpus):
 
 
 @pytest.mark.parametrize(
-    "options", [{"documents": 0}, {"documents": "9"}, {"documents": 2.5}, {"seed": None}]
+    "options", [{"documents": 0}, {"documents": "many"}, {"documents": 2.5}, {"seed": "x"}]
 )
 def test_bad_arguments(options):
-    with pytest.raises(InputError, match=f"{next(iter(options))} must be a whole number"):
-        load_synthetic(**options)
+    with pytest.raises(InputError, match=f"{next(iter(options))}=.*Input should be"):
+        nb.load_corpus("synthetic", **options)

@@ -85,8 +85,8 @@ def test_the_published_subset_has_its_own_split_and_counts_other_texts(published
     tcga.PUBLISHED.write_text(f"{listed}TCGA-00-0009.r9,train,00000000\n", encoding="utf-8")
     with pytest.raises(InputError, match="lacks 1 of the 3 published reports"):
         tcga.load_tcga(data_dir=published[0], subset="published")
-    with pytest.raises(InputError, match="Did you mean 'published'"):
-        tcga.load_tcga(data_dir=published[0], subset="publish")
+    with pytest.raises(InputError, match="should be 'all' or 'published'"):
+        nb.load_corpus("tcga", data_dir=published[0], subset="publish")
 
 
 def test_the_published_list_is_that_of_the_published_runs():
