@@ -306,3 +306,33 @@ def test_from_libreoffice_to_two_coders_to_the_audit(chromium, tmp_path):
     assert nb.audit(path).problems["entry"].tolist() == [
         f"{rows['site_third'][0]} (the workbook) or {rows['site'][0]} (A)"
     ]
+
+
+def test_keys_typed_ahead_of_a_slow_kernel_are_all_taken_in_order(chromium, tmp_path):
+    study = nb.Study.create(tmp_path / "study", nb.load_corpus("synthetic", documents=120), preset="smoke")
+    model = nb.load_model(study.train("keywords", tasks="site").path)
+    path = tmp_path / "coded.xlsx"
+    new = study.documents.head(6)[["id", "text"]].assign(text=lambda rows: rows["text"] + " Signed.")
+    nb.code_file(model, new, output=path, id="id", include_text=True, audit_share=1, target=0.5)
+    code = "import time\nimport nbhelpers as nb\ntake = nb.desk.Desk.take\n"
+    code += "nb.desk.Desk.take = lambda desk, typed: (time.sleep(0.7), take(desk, typed))\n"
+    code += "nb.desk.show('coded.xlsx', show_text=True)"
+
+    with opened(of_one_cell(code), tmp_path, chromium) as page:
+        run_all(page)
+        widget = page.locator(".desk")
+        expect(widget).to_contain_text("6 answers left")
+        widget.get_by_role("textbox").focus()
+        page.keyboard.type("C34\nC34\nC50\nC18\nC6", delay=60)
+        expect(widget).to_contain_text("2 answers left")
+        expect(widget.get_by_role("textbox")).to_have_value("C6")
+        page.keyboard.type("1\n")
+        expect(widget).to_contain_text("1 answers left")
+
+        page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
+        page.reload()
+        widget.get_by_role("button", name="Back").click()  # which hands the keyboard back to the box
+        page.keyboard.type("C18\nC50\n")
+        expect(widget).to_contain_text("The audit, with every entry so far")
+        expect(widget).to_contain_text(nb.audit(path).summary[1])
+    assert [row.label("site") for row in read_coded(path).rows] == ["C34", "C34", "C50", "C18", "C18", "C50"]

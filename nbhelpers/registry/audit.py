@@ -19,7 +19,7 @@ from nbhelpers.files.documents import Label
 from nbhelpers.files.reader import located
 from nbhelpers.registry.decide import WHOLE
 from nbhelpers.registry.entries import CodedFile, Problem, Row, copy_mark, in_words, plain_id, read_coded
-from nbhelpers.registry.journal import standing
+from nbhelpers.registry.journal import journals, standing
 from nbhelpers.registry.writer import joined
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -29,6 +29,10 @@ COLUMNS = ["checked", "accuracy", "low", "high", "target", "verdict", "passed", 
 TRAINED = "Reports that the model was trained on, which count towards no verdict"
 DELETED = "the journal has an entry for a row that was deleted"
 GAP = "rows of the audit sample were deleted; put them back"
+NO_JOURNAL = (
+    "{} has answers that nobody has checked, and no journal beside it. If coders worked in 16_review, their "
+    "entries are missing here: put the .journal files in its folder."
+)
 _WORDS = {
     MET: "The target of {:.0%} is met.",
     SHORT: "This FALLS SHORT of the target of {:.0%}.",
@@ -129,6 +133,7 @@ def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
         short = months[months["verdict"] == SHORT].reset_index()
         summary += [f"In {each['file']}, {sentence(each['task'], each)}" for _, each in short.iterrows()]
     summary += [*_hospital_sentences(hospitals), *_notes(rows, len(reports)), *_problem_sentences(to_mend)]
+    summary += [NO_JOURNAL.format(name) for name, file in files.items() if _may_lack_journal(file)]
     whole = pd.Series(overall.to_dict("index")[WHOLE], name=WHOLE)
     return Audit(overall.drop(WHOLE), whole, hospitals, months, to_mend, summary)
 
@@ -338,6 +343,18 @@ def _hospital_sentences(hospitals: pd.DataFrame) -> Iterator[str]:
             ending = ", which FALLS SHORT" if row["verdict"] == SHORT else ""
             parts.append(f"{task}, {_achieved(row)}{ending}")
         yield f"Hospital {hospital}: {'; '.join(parts) or 'no passed answer was checked'}."
+
+
+def _may_lack_journal(file: CodedFile) -> bool:
+    """The desk never writes the workbook, so only missing entries show that a journal was left behind."""
+    unchecked = any(
+        not row.history[task] and (row.record["audit"] or not promise.passed)
+        for row in file.rows
+        for task, promise in row.promises.items()
+    )
+    is_copy = "entries" in file.rows[0].record  # `save_copy` put the journals into it
+    has_journal = any(journals(file.path, batch) for batch in {row.batch for row in file.rows})
+    return file.lists_codes and unchecked and not is_copy and not has_journal
 
 
 def _notes(rows: list[Row], reports: int) -> Iterator[str]:

@@ -1,20 +1,19 @@
-"""The coder's desk: a workbook's queue, one answer at a time, in a notebook. It writes only the journal."""
+"""The coder's desk: a workbook's queue, one answer at a time, in a notebook. It writes only its journal."""
 
 import getpass
 import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import ipywidgets as widgets
 from filelock import Timeout
-from IPython.display import Markdown, display
+from IPython.display import Javascript, Markdown, display
 
 from nbhelpers.data.corpus import Source
 from nbhelpers.errors import InputError
@@ -22,7 +21,7 @@ from nbhelpers.files.cells import Unreadable, fold
 from nbhelpers.files.documents import Label, spellings_of
 from nbhelpers.model.heatmap import COLOUR, escape
 from nbhelpers.progress import headless, show_widget
-from nbhelpers.registry import journal
+from nbhelpers.registry.audit import audit
 from nbhelpers.registry.decide import LOW
 from nbhelpers.registry.entries import (
     CANDIDATES,
@@ -35,8 +34,10 @@ from nbhelpers.registry.entries import (
     read_coded,
     reports_of,
 )
+from nbhelpers.registry.journal import Entry, Journal
 from nbhelpers.registry.merge import save_copy
 from nbhelpers.registry.workbook import BETWEEN_PHRASES
+from nbhelpers.storage import claimed
 
 __all__ = ["save_copy", "show"]
 
@@ -44,6 +45,22 @@ MOST_LISTED, MOST_OFFERED = 200, 5
 DOUBLE_CLICK_SECONDS = 0.8  # a click this soon after a decision was meant for the last report
 KEYS = "Type a code, words to search, or <b>#1</b>. Skip: <b>&gt;</b> Back: <b>&lt;</b>"
 _PLAIN = 'class="tex2jax_ignore mathjax_ignore" style="line-height:1.4"'  # or $ would start an equation
+# The browser empties the box, since the kernel's reply would erase what was typed meanwhile. It adds the
+# entry to all the earlier ones, since a widget's values are merged while the kernel is busy.
+_KEYBOARD = """
+document.removeEventListener("keydown", window.deskKey, true);
+document.addEventListener("keydown", window.deskKey = event => {
+    const box = event.target;
+    if (event.key !== "Enter" || event.isComposing || !box.matches(".desk-entry input")) return;
+    const sent = box.closest(".desk").querySelector(".desk-sent textarea");
+    sent.value += box.value + "\\n";
+    box.value = "";
+    sent.dispatchEvent(new Event("change", {bubbles: true}));
+}, true);
+document.removeEventListener("click", window.deskClick);
+document.addEventListener("click", window.deskClick = event =>
+    event.target.closest(".desk button")?.closest(".desk").querySelector(".desk-entry input").focus());
+"""
 
 _open_desks: list["Desk"] = []
 
@@ -84,6 +101,7 @@ def show(
         earlier.close()  # the cell is being run again
         _open_desks.remove(earlier)
     _open_desks.append(desk)
+    display(Javascript(_KEYBOARD))
     show_widget(desk.box)  # while it is empty: a notebook saves a description of what it displays
     desk.advance()
 
@@ -132,7 +150,8 @@ class Desk:
         self._claim = ExitStack()
         self._seen: list[str] = []
         self._decided_at = -DOUBLE_CLICK_SECONDS
-        self._submitted = False
+        self._taken = 0  # characters of `sent`
+        self._journal = cache(partial(Journal, path))  # by batch
         self._picked: set[str] = set()
 
         self.count, self.heading, self.report, self.message = (widgets.HTML() for _ in range(4))
@@ -140,17 +159,17 @@ class Desk:
         self.actions = widgets.HBox()
         self.found = widgets.Select(rows=6, layout={"width": "auto"})
         self.found.observe(lambda change: self._pick(change["new"]), "value")
-        # Sent as it is typed, the last letter could arrive after Enter. So it is sent once, just after Enter.
         self.entry = widgets.Text(placeholder="Type, and press Enter", continuous_update=False)
-        self.entry.on_msg(self._note_enter)
-        self.entry.observe(self._take_typed, "value")
+        self.entry.add_class("desk-entry")
+        self.sent = widgets.Textarea(layout={"display": "none"}).add_class("desk-sent")
+        self.sent.observe(lambda _: self._take_sent(), "value")
         self.entry.layout.width = "auto"
         self.report.layout.width = "100%"
         keys = widgets.HTML(f"<div {_PLAIN}><small>{KEYS}</small></div>")
         controls = [self.heading, self.entry, keys, self.choices, self.found, self.actions, self.message]
         left = widgets.Box([self.report], layout={"flex": "3 1 0", "min_width": "0"})
         right = widgets.VBox(controls, layout={"flex": "2 1 0", "min_width": "0", "padding": "0 0 0 1em"})
-        self.box = widgets.VBox([self.count, widgets.HBox([left, right])])
+        self.box = widgets.VBox([self.count, widgets.HBox([left, right]), self.sent]).add_class("desk")
 
     def advance(self) -> None:
         """Go on to the next answer that is open, or from the end to the first."""
@@ -161,7 +180,7 @@ class Desk:
             for place in range(first, len(self.queue)):
                 row, task = self.queue[place]
                 # Asked twice: a colleague may have answered it since the journal was last read.
-                if row.label(task) is None and self._move_to(place) and row.label(task) is None:
+                if self._is_open(row, task) and self._move_to(place) and self._is_open(row, task):
                     return
             self._move_to(None)
         finally:
@@ -178,8 +197,9 @@ class Desk:
         row, task = self.queue[self.place]
         blind = self._is_blind(row)
         now = datetime.now().astimezone().isoformat(" ", "seconds")
-        entry = journal.Entry(uuid.uuid4().hex[:12], row.key, task, label, self.coder, now, blind, self._seen)
-        journal.append(self.coded.path, row.batch, entry)
+        id, is_new = uuid.uuid4().hex[:12], bool(self.coded.unknown(task, label))
+        entry = Entry(id, row.key, task, label, self.coder, now, blind, self._seen, confirmed=is_new)
+        self._journal(row.batch).append(entry)
         row.add(entry)
         words = f"Saved {task} of report {row.id}: {self._titled(task, label)}."
         if row.record["audit"] and not self._is_blind(row):
@@ -192,28 +212,27 @@ class Desk:
         self.advance()
         self._decided_at = time.monotonic()
 
-    def take(self, typed: str, entered: bool = True) -> None:
-        """Act on the text of the box. Unless Enter was pressed, nothing is decided."""
-        if entered and typed in ("<", ">") and not self._is_code(typed):
+    def take(self, typed: str) -> None:
+        """Act on what was typed before Enter."""
+        if typed in ("<", ">") and not self._is_code(typed):
             {"<": self.back, ">": self.advance}[typed]()
             return
         if self.place is None:
             return
         row, task = self.queue[self.place]
         numbered = {f"#{number}": label for number, label in enumerate(self.offered, 1)}
-        if typed in numbered and not self._is_code(typed):
-            if entered:
-                self.decide(numbered[typed])
+        if typed.startswith("#") and not self._is_code(typed):
+            if typed not in numbered:
+                raise InputError(f"There is no button {typed}. Nothing was saved.")
+            self.decide(numbered[typed])
             return
         multilabel = isinstance(row.promises[task].answer, list)
         label = as_entry(typed, multilabel, spellings_of(list(self.coded.codes[task])))
         if self.coded.unknown(task, label):
             matches = [[code] if multilabel else code for code in self._search(typed)[:MOST_OFFERED]]
-            self._offer([*((match, "") for match in matches), (label, "No known code: ")])
-        elif entered:
-            self.decide(label)
+            self._offer([*matches, label])
         else:
-            self._offer([(label, "")])
+            self.decide(label)
 
     def close(self) -> None:
         self._claim.close()
@@ -221,6 +240,9 @@ class Desk:
 
     def _is_code(self, typed: str) -> bool:
         return self.place is not None and typed in self.coded.codes[self.queue[self.place][1]]
+
+    def _is_open(self, row: Row, task: str) -> bool:
+        return row.label(task) is None or self.coded.is_unconfirmed(row, task)
 
     def _is_blind(self, row: Row) -> bool:
         """An audit report shows nothing of the model's until each of its tasks has an entry."""
@@ -233,7 +255,7 @@ class Desk:
             claim = ExitStack()
             if row is not None:
                 try:
-                    claim.enter_context(journal.claimed(self.coded.path.with_name(f".{row.key}.lock")))
+                    claim.enter_context(claimed(self.coded.path.resolve().with_name(row.key)))
                 except Timeout:
                     return False
             self._claim.close()
@@ -243,19 +265,19 @@ class Desk:
         return True
 
     def _draw(self) -> None:
-        left = [row.key for row, task in self.queue if row.label(task) is None]
+        left = [row.key for row, task in self.queue if self._is_open(row, task)]
         notice = escape(self.coded.rows[0].cells.get("notice", ""))
         count = f"<b>{len(left):,} answers left</b>, in {len(set(left)):,} reports &emsp; <b>{notice}</b>"
         self.count.value = f"<div {_PLAIN}>{count}</div>"
         self.found.layout.display = "none" if self.place is None else None
         if self.place is None:
             rest = "Those that are left were skipped, or a colleague has them open. " if left else ""
-            self.heading.value = (
-                f"<div {_PLAIN}>This is the end of the queue. {rest}The audit is below.</div>"
-            )
+            self.heading.value = f"<div {_PLAIN}>This is the end of the queue. {rest}</div>"
             self.report.value = ""
             self._offer([])
             self._fill(self.actions, [("Back", self.back), ("Go to the skipped", self.advance)])
+            sentences = "".join(f"<p>{escape(each)}</p>" for each in audit(self.coded.path).summary)
+            self.report.value = f"<div {_PLAIN}><b>The audit, with every entry so far</b>{sentences}</div>"
             return
         row, task = self.queue[self.place]
         entries = row.entries(task)
@@ -270,9 +292,11 @@ class Desk:
         self.heading.value = f"<div {_PLAIN}>{'<br>'.join([title, *map(escape, filter(None, lines))])}</div>"
         self.report.value = self._page(row, "" if audited else str(row.cells.get(f"{task}_evidence", "")))
         if row.in_conflict(task):
-            self._offer([(entry.label, "") for entry in entries])
+            self._offer([entry.label for entry in entries])
         else:
-            self._offer([] if audited else self._candidates(row, task))
+            labels, chances = ([], []) if audited else self._candidates(row, task)
+            unconfirmed = [row.label(task)] if self.coded.is_unconfirmed(row, task) else []
+            self._offer([*labels, *unconfirmed], chances)
         self._fill(self.actions, [("Back", self.back), ("Skip", self.advance)])
         self._search("")
 
@@ -288,15 +312,15 @@ class Desk:
         report = f'<div class="report" tabindex="0" style="{style}">{marked(text, evidence)}</div>'
         return f"<div {_PLAIN}>{report}{phrases}</div>"
 
-    def _candidates(self, row: Row, task: str) -> list[tuple[Label, str]]:
-        """The model's answer and the next two, each with its confidence. A report without text has none."""
-        answer, candidates = row.promises[task].answer, []
+    def _candidates(self, row: Row, task: str) -> tuple[list[Label], list[float]]:
+        """The model's answer and the next two, and their confidences. A report without text has none."""
+        answer, labels, chances = row.promises[task].answer, [], []
         for ending in CANDIDATES if row.cells.get(task) else ():
             if code := str(row.cells.get(task + ending, "")):
                 other: Label = sorted([*answer, code]) if isinstance(answer, list) else code
-                chance = float(str(row.cells.get(f"{task}{ending}_confidence") or 0).replace(",", "."))
-                candidates.append((other if ending else answer, f"{chance:.0%} · "))
-        return candidates
+                labels.append(other if ending else answer)
+                chances.append(float(str(row.cells.get(f"{task}{ending}_confidence") or 0).replace(",", ".")))
+        return labels, chances
 
     def _titled(self, task: str, label: Label) -> str:
         titles = self.coded.codes[task]
@@ -318,16 +342,18 @@ class Desk:
         if code is not None and self.place is not None:
             row, task = self.queue[self.place]
             self._picked ^= {code}
-            self._offer([(sorted(self._picked) if isinstance(row.promises[task].answer, list) else code, "")])
+            self._offer([sorted(self._picked) if isinstance(row.promises[task].answer, list) else code])
 
-    def _offer(self, labels: Iterable[tuple[Label, str]]) -> None:
-        """A numbered button for each label, with some words before it."""
-        self.offered, buttons = [], []
-        for label, words in labels:
+    def _offer(self, labels: list[Label], chances: Sequence[float] = ()) -> None:
+        """A numbered button for each label. The first of them may have a confidence."""
+        self.offered, buttons = labels, []
+        for number, label in enumerate(labels, 1):
             assert self.place is not None
-            self.offered.append(label)
-            words = f"#{len(self.offered)} · {words}{self._titled(self.queue[self.place][1], label)}"
-            buttons.append((words, partial(self._choose, label)))
+            _, task = self.queue[self.place]
+            words = f"{chances[number - 1]:.0%} · " if number <= len(chances) else ""
+            if self.coded.unknown(task, label):
+                words += "Confirm as a new code: "
+            buttons.append((f"#{number} · {words}{self._titled(task, label)}", partial(self._choose, label)))
         self._fill(self.choices, buttons, style="info")
 
     def _choose(self, label: Label) -> None:
@@ -347,20 +373,14 @@ class Desk:
         for button in old:
             button.close()
 
-    def _note_enter(self, _: object, content: dict[str, Any], __: object) -> None:
-        self._submitted = content.get("event") == "submit"
+    def _take_sent(self) -> None:
+        new, self._taken = self.sent.value[self._taken :], len(self.sent.value)
+        for typed in filter(None, map(str.strip, new.split("\n"))):
+            self._act(partial(self.take, typed))
 
-    def _take_typed(self, change: dict[str, Any]) -> None:
-        if change["new"]:
-            entered, self._submitted, self.entry.value = self._submitted, False, ""
-            if typed := change["new"].strip():
-                self._act(partial(self.take, typed, entered))
-
-    def _act(self, action: Callable[[], None], button: object = None) -> None:
+    def _act(self, action: Callable[[], None], _button: object = None) -> None:
         try:
             action()
         except (InputError, Unreadable, OSError) as error:  # JupyterLab would send it to a closed log
             words = f"That code {error.reason}" if isinstance(error, Unreadable) else error
             self.message.value = f'<div {_PLAIN}><b style="color:#d32f2f">{escape(words)}</b></div>'
-        if button:
-            self.entry.focus()

@@ -31,7 +31,7 @@ RECORD, CODES = "record", "codes"  # a hidden column, and a sheet
 TEXT = "text (patient text)"
 CANDIDATES = ("", "_runner_up", "_third")  # what follows a task's name in their columns
 
-UNKNOWN = "no known code"
+UNKNOWN = "no known code; correct it, or confirm it in 16_review"
 CONFLICT = "entries disagree; settle them in 16_review"
 UNPLACED = "its id, row and text are not those of one report that the model coded"
 
@@ -79,10 +79,13 @@ class Row:
         self.history[entry.task][entry.id] = entry
 
     def entries(self, task: str) -> list[Entry]:
-        return standing(self.history[task].values())
+        return standing(self.history[task].values()) if self.history[task] else []
 
     def in_conflict(self, task: str) -> bool:
         return len({joined(entry.label) for entry in self.entries(task)}) > 1
+
+    def is_confirmed(self, task: str) -> bool:
+        return any(entry.confirmed for entry in self.entries(task))
 
     def label(self, task: str) -> Label:
         """What the coders agree on; None if there is no entry, or a conflict."""
@@ -114,7 +117,7 @@ class CodedFile:
         """Take in the decisions that have been made since the last call."""
         rows = {(row.batch, row.key): row for row in self.rows}
         for batch in dict.fromkeys(row.batch for row in self.rows):
-            for entry in journal.read(self.path, batch):
+            for entry in journal.read(journal.journals(self.path, batch)):
                 self.add(rows.get((batch, entry.key)), entry)
 
     def add(self, row: Row | None, entry: Entry) -> None:
@@ -125,6 +128,10 @@ class CodedFile:
 
     def unknown(self, task: str, label: Label) -> list[str]:
         return [code for code in listed(label) if code not in self.codes[task]]
+
+    def is_unconfirmed(self, row: Row, task: str) -> bool:
+        """Whether its entry is no known code, such as "?", and nobody has said that it is a new one."""
+        return self.lists_codes and bool(self.unknown(task, row.label(task))) and not row.is_confirmed(task)
 
 
 def read_coded(source: str | os.PathLike[str], *, also: Sequence[str] = ()) -> CodedFile:
@@ -330,7 +337,7 @@ def _entry_problems(coded: CodedFile) -> Iterable[Problem]:
         for row in coded.rows:
             if row.in_conflict(task):
                 yield Problem(row.number, f"{task}_coder", in_words(row.entries(task)), CONFLICT)
-            elif coded.lists_codes and coded.unknown(task, row.label(task)):
+            elif coded.is_unconfirmed(row, task):
                 yield Problem(row.number, f"{task}_coder", joined(row.label(task)), UNKNOWN)
 
 

@@ -4,14 +4,14 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from difflib import get_close_matches
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Source
 from nbhelpers.errors import InputError
-from nbhelpers.files.cells import Unreadable, as_identifier, as_label, fold
+from nbhelpers.files.cells import Unreadable, as_identifier
 from nbhelpers.files.documents import Label, respell, spellings_of
 from nbhelpers.files.reader import cell_error, located
 from nbhelpers.model.study_data import labels_of
@@ -20,6 +20,7 @@ from nbhelpers.registry.entries import (
     CodedFile,
     Row,
     copy_mark,
+    first_record,
     listed,
     number_spellings,
     plain_id,
@@ -27,6 +28,7 @@ from nbhelpers.registry.entries import (
     reports_of,
     text_mark,
 )
+from nbhelpers.registry.journal import Entry, standing
 from nbhelpers.registry.review import CUT
 from nbhelpers.storage import read_json, reading, staged, write_json
 from nbhelpers.study.creating import ADDED
@@ -35,6 +37,8 @@ from nbhelpers.study.study import Study
 RELABELLED = "Train reports whose labels coders changed"
 HELD_OUT = "Checked reports left out, being in val or test"
 HELD_OUT_PATIENT = "Checked reports left out, their patient being in val or test"
+DISPUTED = "Entries left out, as they disagree here or with a copy of the workbook"
+UNCONFIRMED = "Entries left out, being no known code (16_review can confirm a new one)"
 NOT_WHOLE = "Checked reports left out, their whole text being missing (reports= may have it)"
 
 
@@ -155,22 +159,24 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
     left_out = defaultdict(list)
     documents, titles = study.documents, study.titles
+    in_copies = _entries_in_copies(coded)
     for task in [task for task in study.tasks if task in coded.codes]:
         known = {code for label in labels_of(documents[task]) for code in listed(label)}
         known |= {*coded.codes[task], *titles.loc[titles["task"] == task, "label"]}
         spellings = spellings_of(sorted(known))
         if not coded.lists_codes:
             spellings = number_spellings(known) | spellings
-        for row in coded.rows:
+        for row in [row for row in coded.rows if row.entries(task)]:
             label = respell(row.label(task), spellings)
-            new_codes = [code for code in listed(label) if code not in known]
-            if row.in_conflict(task):
-                left_out["Entries left out, as they disagree"].append(f"{row.number} ({task})")
-            elif any(_misspelt(code, known) for code in new_codes):
-                left_out["Entries left out as misspelt codes"].append(f"{row.number} ({task})")
-            elif label is not None:
+            rivals = standing([*row.history[task].values(), *in_copies[row.key, task]])
+            is_new = not known.issuperset(listed(label))
+            if any(respell(entry.label, spellings) != label for entry in rivals):
+                left_out[DISPUTED].append(f"{row.number} ({task})")
+            elif is_new and not row.is_confirmed(task):
+                left_out[UNCONFIRMED].append(f"{row.number} ({task})")
+            else:
                 labels[row.key][task] = label
-                if new_codes:
+                if is_new:
                     notes["Entries taken as new codes"] += 1
     for note, places in left_out.items():
         notes[note] += len(places)
@@ -180,19 +186,17 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
     return dict(labels)
 
 
-def _misspelt(code: str, known: Collection[str]) -> bool:
-    """Whether it starts as a known code does (C34.9 for C34), is nearly a known word, or became a date."""
-    try:
-        as_label(code)
-    except Unreadable:
-        return True
-    typed = _letters(code)
-    stems = tuple(filter(None, map(_letters, known)))
-    return typed.startswith(stems) or (typed.isalpha() and bool(get_close_matches(typed, stems, cutoff=0.75)))
-
-
-def _letters(code: str) -> str:
-    return re.sub(r"\W", "", fold(code))
+def _entries_in_copies(coded: CodedFile) -> dict[tuple[str, str], list[Entry]]:
+    """By report and task, what was entered in the other workbooks of this batch that lie in its folder."""
+    batches = {row.record["made"] for row in coded.rows}
+    entries = defaultdict(list)
+    for path in coded.path.parent.glob(f"*{coded.path.suffix}"):
+        with suppress(InputError):  # it is no coded file
+            if path != coded.path and first_record(path)["made"] in batches:
+                for row in read_coded(path).rows:
+                    for task, history in row.history.items():
+                        entries[row.key, task] += history.values()
+    return entries
 
 
 def _reports(

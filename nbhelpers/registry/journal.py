@@ -1,22 +1,20 @@
-"""The journal beside a workbook, to which the desk appends each decision, and the claims on its reports.
+"""The journals beside a workbook. Each desk appends its decisions to its own, and readers join them all.
 
 A journal is found by the batch in its name, so a workbook that is renamed or copied in its folder keeps it.
 """
 
 import json
 import os
-import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import shutil
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
-
+from nbhelpers.errors import InputError
 from nbhelpers.files.documents import Label
 from nbhelpers.storage import reading
-
-SHARED = 0o660  # colleagues of one group take turns at the same locks and journal
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Entry:
     coder, time: empty for an entry that was typed into the workbook.
     blind: given for the audit, before the desk had shown the model's answer.
     replaces: the ids of the entries that the coder saw, and so overruled.
+    confirmed: the coder was told that the label is no known code, and chose it all the same.
     """
 
     id: str
@@ -36,6 +35,7 @@ class Entry:
     time: str = ""
     blind: bool = False
     replaces: list[str] = field(default_factory=list)
+    confirmed: bool = False
 
 
 def standing(entries: Iterable[Entry]) -> list[Entry]:
@@ -45,47 +45,53 @@ def standing(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.id not in replaced]
 
 
-def read(workbook: Path, batch: str) -> Iterator[Entry]:
-    for path in _journals(workbook, batch):
-        with reading(path):
-            *lines, _unfinished = path.read_bytes().split(b"\n")
-            entries = [Entry(**json.loads(line)) for line in lines]
-        yield from entries
+def journals(workbook: Path, batch: str) -> list[Path]:
+    """With a sync client's conflict copies, which may hold entries that the first lacks."""
+    folders = {workbook.parent.resolve(), workbook.resolve().parent}
+    found = (path for folder in folders for path in folder.glob(f"*.{batch}*.journal"))
+    return sorted(path for path in found if not path.name.startswith("._"))  # macOS's notes on a file
 
 
-def append(workbook: Path, batch: str, entry: Entry) -> None:
-    """The entry is on disk when this returns. A line without its end was never acknowledged."""
-    with FileLock(workbook.with_name(f".{batch}.lock"), mode=SHARED, timeout=30):
-        path = next(iter(_journals(workbook, batch)), None) or _create(workbook, batch)
-        with path.open("rb+") as stream:
-            stream.seek(stream.read().rfind(b"\n") + 1)
-            stream.truncate()
+def read(paths: Iterable[Path]) -> list[Entry]:
+    """In order of time. A line without its end was never acknowledged."""
+    entries = []
+    for path in paths:
+        try:
+            with reading(path):
+                *lines, _unfinished = path.read_bytes().split(b"\n")
+                entries += [Entry(**json.loads(line)) for line in lines]
+        except PermissionError:
+            raise InputError(
+                f"{path.name} holds entries, and can't be read. Ask its owner for access."
+            ) from None
+    return sorted(entries, key=lambda entry: entry.time)
+
+
+class Journal:
+    """One desk's file for one batch, made at its first entry."""
+
+    def __init__(self, workbook: Path, batch: str) -> None:
+        self.workbook = workbook.resolve()
+        self.batch = batch
+        self._path: Path | None = None
+
+    def append(self, entry: Entry) -> None:
+        """The entry is on disk when this returns."""
+        path = self._path or self._create()
+        self._path = None  # a failure may leave half a line, so the next entry would start a new file
+        with path.open("ab") as stream:
             stream.write(json.dumps(asdict(entry)).encode() + b"\n")
             stream.flush()
             os.fsync(stream.fileno())
+        self._path = path
 
-
-@contextmanager
-def claimed(path: Path) -> Iterator[None]:
-    """Hold a lock for the block, or raise `filelock.Timeout`. The system drops it if its job is killed."""
-    with FileLock(path, mode=SHARED, blocking=False, thread_local=False):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Windows refuses, and there filelock removes it
-                path.unlink()
-
-
-def _journals(workbook: Path, batch: str) -> list[Path]:
-    return sorted(workbook.parent.glob(f"*.{batch}.journal"))
-
-
-def _create(workbook: Path, batch: str) -> Path:
-    path = workbook.with_name(f"{workbook.stem}.{batch}.journal")
-    path.touch(SHARED)
-    # A group that may read the file and write in its folder could replace it, so it may as well append.
-    mode = path.stat().st_mode
-    if mode & stat.S_IRGRP and path.parent.stat().st_mode & stat.S_IWGRP:
-        with suppress(PermissionError):  # a network share may fix its modes
-            path.chmod(mode | stat.S_IWGRP)
-    return path
+    def _create(self) -> Path:
+        """Whoever may read the workbook may read this, whatever the coder's umask."""
+        path = self.workbook.with_name(f"{self.workbook.stem}.{self.batch}.{uuid.uuid4().hex[:8]}.journal")
+        path.touch(0o600)
+        like = self.workbook.stat()
+        with suppress(OSError):  # a network share fixes its own modes
+            if os.name == "posix":
+                shutil.chown(path, group=like.st_gid)
+            path.chmod(like.st_mode & 0o444 | 0o600)
+        return path

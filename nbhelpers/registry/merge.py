@@ -16,14 +16,17 @@ from nbhelpers.registry.writer import delivered, joined, put_text
 JOURNAL = "journal"  # a sheet, for people to read
 
 
-def save_copy(workbook: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
+def save_copy(
+    workbook: str | os.PathLike[str], output: str | os.PathLike[str], *, overwrite: bool = False
+) -> Path:
     """Write a new workbook that holds every entry, with who made it and when. The first stays as it is.
 
     Where entries disagree, the cell shows them all, until someone types the right code over it.
 
     Args:
         workbook: An .xlsx file that `code_file` wrote. Coders' own columns and sheets are copied, as values.
-        output: An .xlsx file that does not exist yet.
+        output: Another .xlsx file.
+        overwrite: Whether an existing output gives way. It is kept, as `replaced-<time>-<name>`.
 
     Returns:
         The path of the new workbook.
@@ -35,6 +38,8 @@ def save_copy(workbook: str | os.PathLike[str], output: str | os.PathLike[str]) 
     path = Path(output).expanduser()
     if coded.path.suffix.lower() != ".xlsx" or path.suffix.lower() != ".xlsx":
         raise InputError("A copy is made of an .xlsx workbook, and its name must end in .xlsx too.")
+    if path.exists() and path.samefile(coded.path):
+        raise InputError(f"{path.name} exists, and is the workbook itself. Give the copy another name.")
     missing = [task for task in coded.codes if f"{task}_coder" not in coded.columns]
     if coded.unplaced or missing or any(row.number is None for row in coded.rows):
         raise InputError(
@@ -55,7 +60,7 @@ def save_copy(workbook: str | os.PathLike[str], output: str | os.PathLike[str]) 
     if JOURNAL in book and any("entries" in row.record for row in coded.rows):  # it is a copy itself
         del book[JOURNAL]
     _list_entries(book.create_sheet(JOURNAL), coded.rows)
-    with delivered(path, overwrite=False) as draft:
+    with delivered(path, overwrite) as draft:
         book.save(draft)
     return path
 

@@ -17,6 +17,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import Timeout
+from lxml.etree import SerialisationError
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.formatting.rule import FormulaRule
 from openpyxl.styles import Alignment, Font, PatternFill
@@ -27,8 +28,7 @@ from nbhelpers import migrate
 from nbhelpers.errors import InputError
 from nbhelpers.files.rows import EXCEL_CELL_LIMIT
 from nbhelpers.progress import log
-from nbhelpers.registry import journal
-from nbhelpers.storage import make_folder, staged
+from nbhelpers.storage import claimed, make_folder, staged
 
 EXCEL_ROW_LIMIT = 1_048_576
 LINES, LINE_HEIGHT = 8, 15  # of a row with wrapped text; in points
@@ -94,16 +94,21 @@ def delivered(path: Path, overwrite: bool) -> Iterator[Path]:
 
     try:
         make_folder(path.parent)
-        with journal.claimed(path.with_name(f".{path.name}.lock")), staged(path) as draft:
+        with claimed(path), staged(path) as draft:
             refuse_existing()
             yield draft
             if path.suffix.lower() == ".xlsx":
-                _refuse_cut_short(draft)
+                _parse_sheets(draft)
             refuse_existing()
             if path.exists():
                 _set_aside(path)
     except Timeout:
         raise InputError(f"Another job is writing {path.name}. Name another output.") from None
+    except (SerialisationError, expat.ExpatError):
+        raise InputError(
+            f"{path.name} could not be written whole. Make room in the temporary folder, or set TMPDIR to "
+            "another."
+        ) from None
     except PermissionError:
         raise InputError(
             f"{path.name} can't be written. Close it in Excel, or choose another folder."
@@ -118,18 +123,12 @@ def _set_aside(path: Path) -> None:
     log(f"The earlier {path.name} may hold coders' work, and is kept as {earlier.name}.")
 
 
-def _refuse_cut_short(path: Path) -> None:
+def _parse_sheets(path: Path) -> None:
     """openpyxl writes each sheet to the temporary folder first, and may not notice that this is full."""
     with ZipFile(path) as archive:
         for name in [name for name in archive.namelist() if name.startswith("xl/worksheets/sheet")]:
-            try:
-                with archive.open(name) as sheet:
-                    expat.ParserCreate().ParseFile(sheet)
-            except expat.ExpatError:
-                raise InputError(
-                    f"{path.name} could not be written whole. Make room in the temporary folder, or set "
-                    "TMPDIR to another."
-                ) from None
+            with archive.open(name) as sheet:
+                expat.ParserCreate().ParseFile(sheet)
 
 
 def joined(value: Any) -> Any:

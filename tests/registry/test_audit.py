@@ -1,3 +1,6 @@
+from collections import Counter
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +8,7 @@ from scipy.stats import binomtest
 
 import nbhelpers as nb
 from nbhelpers.analysis.intervals import exact_interval
-from nbhelpers.registry.audit import running_low
+from nbhelpers.registry.audit import Outcome, running_low, verdicts
 from nbhelpers.registry.entries import read_coded
 
 
@@ -212,6 +215,21 @@ def test_looking_every_month_shows_a_false_met_no_more_often_than_promised(targe
         return (errors < allowed).any(1).mean()
 
     assert ever_met(running_low) < 0.025 < 0.06 < ever_met(lambda *counts: exact_interval(*counts)[0])
+
+
+def test_looking_every_month_shows_a_false_falls_short_no_more_often_than_promised():
+    def ever_short(accuracy, pooled):
+        @cache
+        def is_short(right, total):
+            counts = {True: right, False: total - right}
+            outcomes = Counter({Outcome(True, True, False, 0.97, each): n for each, n in counts.items()})
+            return verdicts({("site",): outcomes}, ["task"], pooled=pooled)["verdict"].item() == "falls short"
+
+        years = np.random.default_rng(0).binomial(100, accuracy, (500, 12)).cumsum(axis=1)
+        return np.mean([any(is_short(right, 100 * n) for n, right in enumerate(year, 1)) for year in years])
+
+    assert ever_short(0.97, pooled=True) < 0.025 < 0.05 < ever_short(0.97, pooled=False)
+    assert ever_short(0.93, pooled=True) > 0.95
 
 
 def test_the_running_bound_lies_under_the_exact_one_at_any_size():

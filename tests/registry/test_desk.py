@@ -45,16 +45,63 @@ def test_skip_back_and_a_double_click(month, new, open_desk, monkeypatch):
     assert path.read_bytes() == before
 
 
-def test_only_enter_decides_and_an_unknown_code_must_be_chosen(month, new, study, open_desk):
+def test_only_enter_decides_and_an_unknown_code_must_be_confirmed(month, new, study, open_desk):
     path = month(source=new[:3], tasks="site", audit_share=1, titles=study.titles)
     desk = open_desk(path, new)
     desk.entry.value = "c50"  # the coder left the box
-    assert desk.offered == ["C50"] and desk.entry.value == "" and labels(path)[0] is None
-    for typed in ["c50", "LUN", "#1", "C99"]:
-        desk.take(typed)
-    assert "No known code" in desk.choices.children[0].description and labels(path) == ["C50", "C34", None]
+    assert desk.entry.value == "c50" and labels(path)[0] is None
+    desk.sent.value += "c50\n"
+    desk.sent.value += "LUN\n\n#1\nC99\n"  # typed while the kernel was busy
+    assert "Confirm as a new code" in desk.choices.children[0].description and labels(path) == [
+        "C50",
+        "C34",
+        None,
+    ]
+    desk.sent.value += "#2\n"
+    assert "no button #2" in desk.message.value and len(desk.offered) == 1 and labels(path)[2] is None
     desk.take("#1")
     assert labels(path)[2] == "C99" and "end of the queue" in desk.heading.value
+
+
+def test_the_end_of_the_queue_shows_the_audit_with_this_desk_s_entries(audited, open_desk):
+    desk = open_desk(audited)
+    assert "no journal beside it" in repr(nb.audit(audited))
+    for _ in range(4):
+        desk.decide("C99")
+    assert "0 of 4 were right" in desk.report.value and "FALLS SHORT" in desk.report.value
+    assert "no journal" not in desk.report.value
+
+
+def test_an_unknown_entry_returns_to_the_queue_until_it_is_replaced_or_confirmed(audited, open_desk, type_in):
+    type_in(audited, lambda row: {"site_coder": {1: "?", 2: "C99"}.get(row["row"], row["site"])})
+    desk = open_desk(audited)
+    assert "2 answers left" in desk.count.value and len(nb.audit(audited).problems) == 2
+    desk.take("C34")
+    assert desk.offered == ["C99"]
+    desk.take("#1")
+    assert desk.place is None and labels(audited)[:2] == ["C34", "C99"] and nb.audit(audited).problems.empty
+
+
+def test_journals_are_joined_whatever_the_systems_leave_beside_them(audited, open_desk):
+    desk = open_desk(audited)
+    desk.take("C34")
+    [own] = audited.parent.glob("*.journal")
+    synced = own.read_bytes()
+    own.with_name(f"._{own.name}").write_bytes(b"\0\5\26\7\n")
+    desk.take("C50")
+    own.rename(own.with_name(f"{own.stem} (conflicted copy).journal"))
+    own.write_bytes(synced)
+    desk.take("C18")
+    assert labels(audited) == ["C34", "C50", "C18", None]
+    assert len(read_coded(audited).rows[0].entries("site")) == 1
+
+
+def test_desks_at_a_workbook_and_at_a_link_to_it_share_the_work(audited, open_desk, needs_links):
+    (link := audited.parent / "mine" / "link.xlsx").parent.mkdir()
+    link.symlink_to(audited)
+    for desk, code in (open_desk(link), "C34"), (open_desk(audited, coder="B"), "C50"):
+        desk.take(code)
+    assert labels(audited) == labels(link) == ["C34", "C50", None, None]
 
 
 def test_sets_are_picked_one_by_one_or_typed(month, new, open_desk):
@@ -108,14 +155,17 @@ def test_entries_that_disagree_are_shown_until_someone_settles_them(audited, ope
 
 
 def test_a_decision_that_cannot_be_saved_is_said_so_and_the_report_stays(audited, open_desk, monkeypatch):
-    def full(*_):
+    def full(descriptor):
+        os.ftruncate(descriptor, 20)
         raise OSError("No space left on device")
 
     desk = open_desk(audited)
-    monkeypatch.setattr(journal, "append", full)
-    desk.entry.value = "C34"
-    desk.choices.children[0].click()
+    with monkeypatch.context() as patch:
+        patch.setattr(journal.os, "fsync", full)
+        desk.sent.value += "C34\n"
     assert "No space left" in desk.message.value and desk.place == 0 and labels(audited)[0] is None
+    desk.sent.value += "C50\n"
+    assert labels(audited)[0] == "C50"
 
 
 def test_a_renamed_workbook_keeps_its_journal_and_a_deleted_row_s_entry_is_named(audited, open_desk):
@@ -155,15 +205,17 @@ def test_a_copy_holds_everything_without_the_journal(audited, open_desk, type_in
     type_in(copy, lambda row: {"site_coder": "C34"} if row["row"] == 2 else None)
     assert labels(nb.desk.save_copy(copy, tmp_path / "again.xlsx")) == [None, "C34", "C34", answer]
     with pytest.raises(nb.InputError, match="exists"):
-        nb.desk.save_copy(audited, audited)
+        nb.desk.save_copy(audited, audited, overwrite=True)
+    nb.desk.save_copy(audited, copy, overwrite=True)
+    assert len(list(copy.parent.glob("replaced-*"))) == 1
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes")
 @pytest.mark.parametrize(
-    ("umask", "folder", "mode"), [(0o022, 0o770, 0o660), (0o022, 0o755, 0o640), (0o077, 0o770, 0o600)]
+    ("umask", "workbook", "mode"), [(0o077, 0o660, 0o640), (0o022, 0o440, 0o640), (0o002, 0o600, 0o600)]
 )
-def test_a_group_that_shares_the_folder_shares_the_journal(audited, open_desk, tmp_path, umask, folder, mode):
-    tmp_path.chmod(folder)
+def test_whoever_reads_the_workbook_reads_the_journal(audited, open_desk, tmp_path, umask, workbook, mode):
+    audited.chmod(workbook)
     usual = os.umask(umask)
     try:
         open_desk(audited).take("C34")
@@ -186,8 +238,8 @@ def test_no_widget_holds_a_report_unless_show_text_asks(audited, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_every_acknowledged_entry_is_in_the_audit(month, new, open_desk, type_in, sort_visible, seed):
-    """Each entry is a new, unknown code, so the audit's problems name all that stand, and where."""
+def test_every_acknowledged_entry_is_read_back(month, new, open_desk, type_in, sort_visible, seed):
+    """Each entry is a new code, so that it shows which stand, and where."""
     path, rng = month(source=new[:5], tasks="site", audit_share=1), random.Random(seed)
     desks = {coder: open_desk(path, new, coder) for coder in "AB"}
     cells, stands = {}, {}  # report -> code, and code -> report
@@ -213,12 +265,7 @@ def test_every_acknowledged_entry_is_in_the_audit(month, new, open_desk, type_in
                 file.write_bytes(file.read_bytes() + b'{"id": "unfini')
             desks[coder] = open_desk(path, new, coder)
 
-    ids, problems = pd.read_excel(path)["id"], nb.audit(path).problems
-    found = {
-        code: ids[row - 2]
-        for row, entry in problems[["row", "entry"]].to_numpy()
-        for code in re.findall(r"X\d\d", entry)
-    }
+    found = {entry.label: row.id for row in read_coded(path).rows for entry in row.entries("site")}
     assert found == stands != {}
 
 

@@ -138,16 +138,30 @@ def test_a_text_that_the_workbook_cut_is_learnt_only_from_the_reports(study, new
     assert whole.documents["text"][400:].tolist() == source["Report"].tolist()
 
 
-def test_typos_and_conflicts_are_left_out_and_located(
+def test_conflicts_and_unconfirmed_codes_are_left_out_and_located(
     study, new, month, type_in, open_desk, tmp_path, capsys
 ):
-    path = month(source=new[:3], tasks="site", audit_share=1)
-    open_desk(path, new).take("C50")
-    type_in(path, lambda row: {"site_coder": ["C34", "C348X", "C99"][row["row"] - 1]})
+    path = month(source=new[:6], tasks="site", audit_share=1)
+    desk = open_desk(path, new)
+    for typed in "C50", "C99", "#1":
+        desk.take(typed)
+    type_in(path, lambda row: {"site_coder": ["C34", None, "C348X", "?", "ask later", "L"][row["row"] - 1]})
     later = study.extend(tmp_path / "later", path, patient="MRN", reports=new)
     assert later.documents["site"][400:].tolist() == ["C99"]
     printed = capsys.readouterr().out
-    assert "as they disagree: row 2 (site)" in printed and "misspelt codes: row 3 (site)" in printed
+    assert "workbook: row 2 (site) of" in printed
+    assert "new one): row 4 (site), 5 (site), 6 (site), 7 (site) of" in printed
+
+
+def test_an_entry_that_another_coder_s_copy_disputes_is_left_out(study, new, month, type_in, tmp_path):
+    path = month(source=new[:3], tasks="site", audit_share=1)
+    copy = shutil.copy(path, tmp_path / "colleague.xlsx")
+    next_month = month("next.xlsx", source=new[:3], tasks="site", audit_share=1)
+    (tmp_path / "~$coded.xlsx").write_text("Excel's lock", encoding="utf-8")
+    for file, codes in (path, ["C34"] * 3), (copy, ["C50", "C34", None]), (next_month, ["C18"] * 3):
+        type_in(file, lambda row, codes=codes: {"site_coder": codes[row["row"] - 1]})
+    later = study.extend(tmp_path / "later", path, patient="MRN", reports=new)
+    assert later.documents["id"][400:].tolist() == new["Accession"][1:3].tolist()
 
 
 def test_the_study_s_own_preset_targets_and_tasks_are_handed_on(study, new, checked, edit_json, tmp_path):

@@ -1,5 +1,7 @@
 import csv
 import tempfile
+import uuid
+from pathlib import Path
 from zipfile import ZipFile
 
 import openpyxl
@@ -110,3 +112,17 @@ def test_a_workbook_whose_sheet_was_cut_short_is_not_delivered(tmp_path):
     ):
         cut.writestr(sheet, whole.read(sheet)[:-30])
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    def full_file():
+        (link := tmp_path / uuid.uuid4().hex).symlink_to("/dev/full")
+        return str(link)
+
+    monkeypatch.setattr("openpyxl.worksheet._writer.create_temporary_file", full_file)
+    monkeypatch.setattr(ZipFile, "write", lambda *_: None)  # the device would read as endless zeros
+    with pytest.raises(InputError, match="temporary folder"):
+        write(tmp_path / "a.xlsx", {"id": str}, [["S1"]] * 2000)
+    assert not (tmp_path / "a.xlsx").exists()
