@@ -30,14 +30,14 @@ from nbhelpers.registry.audit import MET, SHORT, Outcome, verdicts
 RESULTS = Path(__file__).parents[1] / "results" / "autocoding"
 TARGET = 0.97
 LEFT_OUT = ["THCA", "PRAD", "ESCA", "MESO", "UVM", "KICH", "TGCT", "CESC"]
-Row = tuple[str, float, float, float, int, str]  # measure, value, its 95% interval, documents, aim
+Row = tuple[str, float, float, float, int]  # measure, value, its 95% interval, documents
 
 
-def share(measure: str, outcomes: pd.Series, aim: str = "") -> Row:
+def share(measure: str, outcomes: pd.Series) -> Row:
     if not len(outcomes):
-        return measure, np.nan, np.nan, np.nan, 0, aim
+        return measure, np.nan, np.nan, np.nan, 0
     interval = binomtest(int(outcomes.sum()), len(outcomes)).proportion_ci()
-    return measure, outcomes.mean(), *interval, len(outcomes), aim
+    return measure, outcomes.mean(), *interval, len(outcomes)
 
 
 def reasons_for(
@@ -85,23 +85,23 @@ def tcga(data_dir: str, studies: Path) -> tuple[nb.Corpus, nb.Study]:
 
 def test(data_dir: str, studies: Path) -> Iterator[Row]:
     _, study = tcga(data_dir, studies)
-    run, aims = study.train("autocoder"), {"site": "0.90", "laterality": "0.80", "histology": "0.35"}
-    for task, answers in coded(study, run, list(aims)).groupby("task", sort=False):
-        yield share(f"{task}: share passed", answers["passed"], aims[task])
-        yield share(f"{task}: accuracy of those", answers["right"][answers["passed"]], "0.97")
+    run, tasks = study.train("autocoder"), ["site", "laterality", "histology"]
+    for task, answers in coded(study, run, tasks).groupby("task", sort=False):
+        yield share(f"{task}: share passed", answers["passed"])
+        yield share(f"{task}: accuracy of those", answers["right"][answers["passed"]])
         yield share(f"{task}: share passed if no hospital is given", answers["passed_as_new"])
     eight = [task for task in study.tasks if task != "behavior"]
     mean = nb.mean_scores([run], "test", reference=run, tasks=eight).iloc[0]
-    yield "mean accuracy of eight tasks", *mean[["value", "low", "high"]], int(mean["n"]), "0.905"
+    yield "mean accuracy of eight tasks", *mean[["value", "low", "high"]], int(mean["n"])
     truth = run.predictions().set_index("id")["t_stage_truth"].dropna()
     area = roc_auc_score(truth, run.probabilities("t_stage").loc[truth.index], multi_class="ovr")
-    yield "t_stage: macro ROC-AUC", area, np.nan, np.nan, len(truth), "0.96"
+    yield "t_stage: macro ROC-AUC", area, np.nan, np.nan, len(truth)
 
     study = nb.Study.create(studies / "pathrep", nb.load_corpus("pathrep", data_dir=data_dir), preset="cpu")
     found = study.train("autocoder").predictions()
-    for task, aim in {"cancer_type": "0.98", "stage": "0.81"}.items():
+    for task in "cancer_type", "stage":
         labelled = found.dropna(subset=f"{task}_truth")
-        yield share(f"pathrep {task}: accuracy", labelled[task] == labelled[f"{task}_truth"], aim)
+        yield share(f"pathrep {task}: accuracy", labelled[task] == labelled[f"{task}_truth"])
 
 
 def kinds(data_dir: str, studies: Path) -> Iterator[Row]:
@@ -127,13 +127,13 @@ def kinds(data_dir: str, studies: Path) -> Iterator[Row]:
     for name, (task, texts) in sets.items():
         reasons = reasons_for(model, texts, tasks, [known] * len(texts))[1]
         yield share(f"{name}: {task} passed, by novelty alone", reasons["familiar"][task] == "")
-        yield share(f"{name}: {task} passed", reasons["passed"][task] == "", "0.1 at most")
+        yield share(f"{name}: {task} passed", reasons["passed"][task] == "")
     blank = coded(study, run, tasks, labelled=False).query("task == 'laterality'")
     yield share("side left blank: passed, by novelty alone", blank["familiar"])
-    yield share("side left blank: passed", blank["passed"], "0.1 at most")
+    yield share("side left blank: passed", blank["passed"])
     for task, answers in coded(study, run, tasks).groupby("task", sort=False):
         cost = answers["familiar"] & ~answers["passed"]
-        yield share(f"ordinary reports, {task}: share that these doubts cost", cost, "0.05 at most")
+        yield share(f"ordinary reports, {task}: share that these doubts cost", cost)
 
 
 def unseen(data_dir: str, studies: Path) -> Iterator[Row]:
@@ -161,18 +161,11 @@ def left_out(data_dir: str, studies: Path) -> Iterator[Row]:
         replace(corpus, split=study.documents["split"].mask(strange, "test"), facilities=None), ["site"]
     )
     theirs, ordinary = answers[strange[answers.index]], answers[~strange[answers.index]]
-    for column, words, aim in [("sure", "without", ""), ("passed", "with", "35 at most")]:
+    for column, words in [("sure", "without"), ("passed", "with")]:
         wrong = (theirs[column] & ~theirs["right"]).sum()
-        yield (
-            f"left-out cancers: wrong sites passed, {words} doubts",
-            wrong,
-            np.nan,
-            np.nan,
-            len(theirs),
-            aim,
-        )
+        yield (f"left-out cancers: wrong sites passed, {words} doubts", wrong, np.nan, np.nan, len(theirs))
     cost = ordinary["sure"] & ~ordinary["familiar"]
-    yield share("other cancers: share that the flag for unfamiliar text costs", cost, "0.05 at most")
+    yield share("other cancers: share that the flag for unfamiliar text costs", cost)
 
 
 def hospitals(data_dir: str, studies: Path) -> Iterator[Row]:
@@ -184,7 +177,7 @@ def hospitals(data_dir: str, studies: Path) -> Iterator[Row]:
         tables.append(once(replace(corpus, split=split), ["site", "laterality"]))
     for task, answers in pd.concat(tables).groupby("task", sort=False):
         yield share(f"new hospitals, {task}: share passed", answers["passed"])
-        yield share(f"new hospitals, {task}: accuracy of those", answers["right"][answers["passed"]], "0.97")
+        yield share(f"new hospitals, {task}: accuracy of those", answers["right"][answers["passed"]])
 
 
 def simulation(*_: object) -> Iterator[Row]:
@@ -192,14 +185,14 @@ def simulation(*_: object) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for size in (150, 600, 3000):
         found = [nb.cutoff(rng.random(size), rng.random(size) < 0.969, target=TARGET) for _ in range(5000)]
-        yield share(f"false certification from {size:,} answers", pd.Series(found).notna(), "0.05 at most")
+        yield share(f"false certification from {size:,} answers", pd.Series(found).notna())
     for name, sizes in {"four": [4] * 300, "one or ten": [1] * 400 + [10] * 60}.items():
         patients, found = np.repeat(np.arange(len(sizes)), sizes), []
         for _ in range(5000):
             confidence, correct = rng.random(len(sizes))[patients], rng.random(len(sizes))[patients] < 0.969
             found.append(nb.cutoff(confidence, correct, target=TARGET, groups=patients))
         measure = f"false certification, {name} like reports a patient"
-        yield share(measure, pd.Series(found).notna(), "0.05 at most")
+        yield share(measure, pd.Series(found).notna())
     for others, some, reports in [(540, 60, 3), (594, 6, 20), (2700, 300, 3)]:
         sizes = np.array([1] * others + [reports] * some)
         patients = np.repeat(np.arange(len(sizes)), sizes)
@@ -245,6 +238,6 @@ if __name__ == "__main__":
     RESULTS.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[3:] or parts:
         rows = parts[name](sys.argv[1], Path(sys.argv[2]))
-        table = pd.DataFrame(rows, columns=["measure", "value", "low", "high", "n", "aim"]).round(4)
+        table = pd.DataFrame(rows, columns=["measure", "value", "low", "high", "n"]).round(4)
         table.to_csv(RESULTS / f"{name}.csv", index=False)
         print(table.to_string(index=False), flush=True)

@@ -1,7 +1,6 @@
 """How a run's answers would fare in a registry: the tables of notebook 14, in a manager's words."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,8 +80,9 @@ class Evaluation:
         self.confidence = pd.DataFrame({task: self.answers[f"{task}_confidence"] for task in targets})
         self.right = pd.DataFrame(np.nan, self.answers.index, self.tasks)
         for task in targets:
-            for row, predicted, truth in self._labelled(task):
-                self.right.at[row, task] = float(predicted == truth)
+            truth = self.answers[f"{task}_truth"].dropna()
+            pairs = zip(self.answers[task][truth.index], truth, strict=True)
+            self.right.loc[truth.index, task] = [float(label_set(a) == label_set(b)) for a, b in pairs]
         self.passed = self.reasons()[self.tasks] == ""
         self.by_hand = [task for task, target in targets.items() if self._cutoff(task, target) is None]
 
@@ -95,38 +95,6 @@ class Evaluation:
     def main_reason(self) -> str:
         """The commonest reason for which an answer does not pass."""
         return _commonest(self.reasons()[self.tasks].stack())
-
-    def by_label(self, task: str) -> pd.DataFrame:
-        """Each label's recall and precision, the commonest first."""
-        cases, given, hits = Counter[str](), Counter[str](), Counter[str]()
-        for _, predicted, truth in self._labelled(task):
-            cases.update(truth)
-            given.update(predicted)
-            hits.update(predicted & truth)
-        table = pd.DataFrame({"reports with it": cases, "times given": given, "hits": hits})
-        table = table.fillna(0).astype(int).sort_index()
-        table["found"] = (table["hits"] / table["reports with it"]).map(percent)
-        table["right when given"] = (table.pop("hits") / table["times given"]).map(percent)
-        titles = self.study.titles.query("task == @task").drop_duplicates("label")
-        if len(titles):
-            table["title"] = titles.set_index("label")["title"].reindex(table.index).fillna("")
-        return table.sort_values("reports with it", ascending=False, kind="stable")
-
-    def mistakes(self) -> pd.DataFrame:
-        """Each task's three commonest mistakes."""
-        rows = []
-        for task in self.tasks:
-            pairs = Counter[tuple[str, ...]]()
-            for _, predicted, truth in self._labelled(task):
-                missed, added = sorted(truth - predicted), sorted(predicted - truth)
-                if self.study.tasks[task] == "single":
-                    pairs.update(zip(missed, added, strict=False))
-                else:
-                    pairs.update((label, "(missed)") for label in missed)
-                    pairs.update(("(absent)", label) for label in added)
-            rows += [(task, *pair, count) for pair, count in pairs.most_common(3)]
-        table = pd.DataFrame(rows, columns=["task", "truth", "answer", "reports"])
-        return table.set_index("task").rename_axis(None)
 
     def by_target(self) -> pd.DataFrame:
         """What passes in each task, at the usual targets and at its own."""
@@ -216,15 +184,6 @@ class Evaluation:
 
     def _cutoff(self, task: str, target: float) -> float | None:
         return self.model.cutoff(task, target, self.known_hospital)
-
-    def _labelled(self, task: str) -> list[tuple[Any, set[str], set[str]]]:
-        """(row, predicted labels, true labels) for each report that has a label."""
-        rows = zip(self.answers.index, self.answers[task], self.answers[f"{task}_truth"], strict=True)
-        return [
-            (row, label_set(predicted), label_set(true))
-            for row, predicted, true in rows
-            if isinstance(true, str | list)
-        ]
 
     def _outcome(self, right: pd.Series, reasons: Any) -> dict[str, Any]:
         labelled = right.notna()

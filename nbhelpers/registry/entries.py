@@ -6,14 +6,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
 import pyarrow.parquet as pq
 
 from nbhelpers import migrate
@@ -23,6 +22,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Cell, Unreadable, as_label, as_labels, fold
 from nbhelpers.files.documents import Document, Label, read_documents, respell, spellings_of
 from nbhelpers.files.reader import WORKBOOKS, cell_error, read_rows, source_name
+from nbhelpers.files.workbook import Workbook
 from nbhelpers.registry import journal
 from nbhelpers.registry.journal import Entry, standing
 from nbhelpers.registry.writer import joined
@@ -281,8 +281,9 @@ def _place(coded: CodedFile, table: dict[int, Cells], owners: dict[int, Row]) ->
 
 def _headers(path: Path) -> dict[str, list[str]]:
     if path.suffix.lower() in WORKBOOKS:
-        sheets = pd.read_excel(path, sheet_name=None, nrows=0)
-        return {str(name): list(map(str, sheet.columns)) for name, sheet in sheets.items()}
+        with ExitStack() as stack:
+            book = Workbook(path, stack)
+            return {title: [str(name) for name in next(book.rows(title), [])] for title in book.is_visible}
     if path.suffix.lower() == ".parquet":
         return {"": pq.read_schema(path).names}
     with path.open(encoding="utf-8-sig", errors="replace") as stream:

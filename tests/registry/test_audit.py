@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 import nbhelpers as nb
 from nbhelpers.analysis.intervals import exact_interval
 from nbhelpers.registry.audit import Outcome, running_low, verdicts
+from nbhelpers.registry.entries import UNKNOWN
 from nbhelpers.registry.entries import read_coded
 
 
@@ -85,7 +86,7 @@ def test_entries_that_are_no_known_code_are_located_and_count_as_errors(month, t
     assert problems["row"].tolist() == list(rows.index + 2)
     assert problems["entry"].tolist()[:2] == list(typed.values())[:2]
     assert audit.fields.loc["site", ["checked", "accuracy"]].tolist() == [3, 0]
-    assert f"column site_coder: no known code. 3 in all, at row {rows.index[0] + 2}," in repr(audit)
+    assert f"column site_coder: {UNKNOWN}. 3 in all, at row {rows.index[0] + 2}," in repr(audit)
     assert "C99" not in repr(audit)
 
 

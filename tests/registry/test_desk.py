@@ -68,7 +68,7 @@ def test_the_end_of_the_queue_shows_the_audit_with_this_desk_s_entries(audited, 
     assert "no journal beside it" in repr(nb.audit(audited))
     for _ in range(4):
         desk.decide("C99")
-    assert "0 of 4 were right" in desk.report.value and "FALLS SHORT" in desk.report.value
+    assert "site: 4 of 4 passed without review. In the sample, 0 of 4 were right" in desk.report.value
     assert "no journal" not in desk.report.value
 
 
@@ -262,7 +262,8 @@ def test_every_acknowledged_entry_is_read_back(month, new, open_desk, type_in, s
         else:  # in the middle of a line
             desk.close()
             for file in path.parent.glob("*.journal"):
-                file.write_bytes(file.read_bytes() + b'{"id": "unfini')
+                if f'"coder": "{coder}"' in file.read_text(encoding="utf-8"):
+                    file.write_bytes(file.read_bytes() + b'{"id": "unfini')
             desks[coder] = open_desk(path, new, coder)
 
     found = {entry.label: row.id for row in read_coded(path).rows for entry in row.entries("site")}

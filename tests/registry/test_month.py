@@ -33,6 +33,7 @@ def test_months_that_fall_short_only_together_fail_the_job(job, month, new, type
     assert not nb.audit(path).failed
     status, printed = job("16", workbook=path.name, earlier=["m*.xlsx"], copy_to="sent.xlsx")
     assert status == 3 and "The audit of the months together failed" in printed
+    assert job("16", workbook=path.name, earlier=["m*.xlsx"], copy_to="sent.xlsx")[0] == 3
     assert nb.audit("sent.xlsx").fields.equals(nb.audit(path).fields)
 
 
@@ -47,14 +48,18 @@ def test_retraining_with_a_typo_again_once_it_is_mended_and_with_the_recheck(job
     options = {"id": "id", "include_text": True, "audit_share": 1}
     path = nb.code_file(nb.load_model(run.path), table[200:], output="month.xlsx", **options).path
     type_in(path, lambda row: {"side_coder": {1: "rigth", 2: "bilateral"}.get(row["row"], row["side"])})
+    desk = open_desk(path)
+    desk.take(">")
+    desk.take("#1")  # bilateral is a code
 
     status, printed = job("17", workbook="month.xlsx", task="side")
-    assert status == 0 and "misspelt codes: row 2 (side)" in printed
+    assert status == 0 and "new one): row 2 (side)" in printed
     assert "New labels of side, which the model will learn: bilateral\n" in printed
-    assert "Switch:" in printed and "No need" not in printed
+    assert "Keep the old model: val cannot show" in printed and "Switch" not in printed
+    assert "run" not in json.loads(Path("after-month/choice.json").read_text(encoding="utf-8"))
 
     type_in(path, lambda row: {"side_coder": "right"} if row["row"] == 1 else None)
-    assert job("17", workbook="month.xlsx", task="side")[0] == 0
+    assert "Switch:" in job("17", workbook="month.xlsx", task="side", margin=0.5)[1]
     later = nb.Study.open("after-month-2")
     assert len(later.documents) == 220
     assert json.loads((later.path / "choice.json").read_text()) == choice | {"run": later.runs[0].path.name}
@@ -67,6 +72,12 @@ def test_retraining_with_a_typo_again_once_it_is_mended_and_with_the_recheck(job
     status, printed = job("17", workbook=str(recheck), task="side")
     assert status == 0 and "labels coders changed: 1" in printed
     assert recheck.read_bytes() == before and read_coded(recheck).rows[0].label("side")
+
+
+def test_a_forgotten_study_dir_exports_no_synthetic_model(job):
+    nb.Study.create("runs/demo", nb.load_corpus("synthetic", documents=60), preset="smoke")
+    status, printed = job("14", study_dir="runs/demo", export_dir="model")
+    assert status == 2 and "still the synthetic demo" in printed and not Path("model").exists()
 
 
 def test_notebook_15_shows_where_its_reports_are(job, run, new):
