@@ -65,7 +65,8 @@ class Estimate:
         variance_of_one = value * (1 - value)
         answers = variance_of_one / variance if min(variance, variance_of_one) > ROUNDING else self.patients
         low, high = exact_interval(value * answers, answers)
-        below, above = np.hypot([value - low, high - value], Z * self.step).tolist()
+        # F1 gains about twice as much from a class's first case found as it loses from its first missed.
+        below, above = np.hypot([value - low, high - value], [Z * self.step, 2 * Z * self.step]).tolist()
         return value, max(value - below, 0.0), min(value + above, 1.0)
 
     def difference_interval(self) -> Interval:

@@ -108,6 +108,14 @@ def test_a_rare_class_s_own_cases_set_the_width(cases):
     assert low == pytest.approx((1 + 2 * recall / (1 + recall)) / 2, abs=0.04)
 
 
+@pytest.mark.parametrize("cases", [1, 3, 10])
+def test_so_they_do_when_none_is_found(cases):
+    truth = ["rare"] * cases + ["common"] * (300 - cases)
+    high = nb.bootstrap_scores(truth, ["common"] * 300).set_index("metric").loc["macro_f1", "high"]
+    recall = 1 - 0.025 ** (1 / cases)
+    assert high > (1 + 2 * recall / (1 + recall)) / 2 - 0.07
+
+
 def test_so_do_the_few_cases_of_a_multilabel_task():
     truth = [["a"]] * 3 + [[]] * 297
     assert nb.bootstrap_scores(truth, truth).set_index("metric").loc["micro_recall", "low"] < 0.55
