@@ -9,8 +9,7 @@ from scipy.stats import binomtest
 import nbhelpers as nb
 from nbhelpers.analysis.intervals import exact_interval
 from nbhelpers.registry.audit import Outcome, running_low, verdicts
-from nbhelpers.registry.entries import UNKNOWN
-from nbhelpers.registry.entries import read_coded
+from nbhelpers.registry.entries import UNKNOWN, read_coded
 
 
 def agreeing(row):
