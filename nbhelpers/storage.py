@@ -108,7 +108,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(path, blocking=wait, fallback_to_soft=False))
+            held.enter_context(FileLock(path, blocking=wait, thread_local=False, fallback_to_soft=False))
             _set_mode(path, 0o660)
         except Timeout:
             raise

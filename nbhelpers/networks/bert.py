@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.networks import packed
-from nbhelpers.networks.body import Body, Dropout
+from nbhelpers.networks.body import Body
 from nbhelpers.networks.readers import WindowBatch
 from nbhelpers.networks.stock import stock_forward
 from nbhelpers.settings import NeuralSettings
@@ -26,7 +26,7 @@ class BertBody(Body):
             encoder.pooler = None  # left in and unused, it would stall training on several processes
         self.encoder = encoder
         self.pooler = (pretrained or nn.Linear(self.width, self.width)) if pooled else None
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = nn.Dropout(settings.dropout)
         self.stock = not packed.supports(encoder)
         self.engine: Callable[[WindowBatch], Tensor] | None = None  # encodes in a lower precision
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.networks.body import Body, Dropout
+from nbhelpers.networks.body import Body
 from nbhelpers.networks.embedding import make_embedding
 from nbhelpers.networks.readers import WindowBatch, WordBatch
 from nbhelpers.settings import CnnSettings
@@ -27,7 +27,7 @@ class NgramFilters(nn.Module):
         n: The words that a filter spans.
 
     Example:
-        >>> layers.NgramFilters(m=8, filters=4, n=3)(table, index)
+        >>> layers.NgramFilters(m=8, filters=4, n=3)(torch.randn(9, 8), torch.tensor([[4, 1, 7, 0]]))
     """
 
     def __init__(self, m: int, filters: int, n: int) -> None:
@@ -38,20 +38,17 @@ class NgramFilters(nn.Module):
         self.bias = nn.Parameter(torch.zeros(filters))
 
     def forward(self, table: Tensor, index: Tensor) -> Tensor:
-        """-> (documents, words, filters)"""
+        """b + the sum over j of W_j x_(i+j), at each word i -> (documents, words, filters)."""
         return _add_up(*self._terms(table, index)) + self.bias
 
     def maximum(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """Each filter's highest response over real words, and where it was: both (documents, filters)."""
         terms, grams = self._terms(table, index)
         with torch.no_grad():  # only the winning n-gram gets a gradient, so only it is traced
-            # Padding repeats the first n-gram, which changes no maximum and needs no mask.
-            grams = grams.where(index[..., None] > 0, grams[:, :1])
-            responses = _add_up(terms, grams)[:, None].permute(0, 3, 1, 2)
-            # Pooling finds the place faster than `max` does.
-            winners = F.adaptive_max_pool2d(responses, (1, 1), return_indices=True)[1].flatten(1)
-        rows = grams.mT.gather(2, winners[:, None].expand(-1, self.n, -1))
-        return terms.gather(0, rows.flatten(0, 1)).view(rows.shape).sum(1) + self.bias, winners
+            responses = _add_up(terms, grams).masked_fill_(index[..., None] == 0, -math.inf)
+            winners = responses.max(1).indices
+        best = grams.take_along_dim(winners[..., None], 1).mT  # the winners' terms: (documents, n, filters)
+        return terms.gather(0, best.flatten(0, 1)).view(best.shape).sum(1) + self.bias, winners
 
     def _terms(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
         """-> terms (rows * n, filters), and the n of them that make each n-gram (documents, words, n)."""
@@ -77,7 +74,7 @@ class CnnBody(Body):
             NgramFilters(self.embedding.width, settings.filters, n) for n in WIDTHS
         )
         self.width = len(WIDTHS) * settings.filters
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index = self.embedding(batch)

@@ -2,11 +2,10 @@
 
 Each maps states (documents, positions, d) and a mask of real positions (documents, positions) to logits
 (documents, labels). `shares` gives each position's part in one label's logit, and sums to 1.
+A head with a query for each label also has `keys` and `aim`, through which `label_titles` starts them.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -74,7 +73,8 @@ class MeanPool(_LinearHead):
         labels: The number of labels.
 
     Example:
-        >>> layers.MeanPool(d=8, labels=3)(states, mask)
+        >>> head = layers.MeanPool(d=8, labels=3)
+        >>> logits = head(torch.randn(2, 5, 8), torch.ones(2, 5, dtype=torch.bool))
     """
 
     pooled = True
@@ -95,7 +95,8 @@ class MaxPool(_LinearHead):
         labels: The number of labels.
 
     Example:
-        >>> layers.MaxPool(d=8, labels=3)(states, mask)
+        >>> head = layers.MaxPool(d=8, labels=3)
+        >>> logits = head(torch.randn(2, 5, 8), torch.ones(2, 5, dtype=torch.bool))
     """
 
     pooled = True
@@ -117,7 +118,8 @@ class TargetAttention(_LinearHead):
         labels: The number of labels.
 
     Example:
-        >>> layers.TargetAttention(d=8, labels=3)(states, mask)
+        >>> head = layers.TargetAttention(d=8, labels=3)
+        >>> logits = head(torch.randn(2, 5, 8), torch.ones(2, 5, dtype=torch.bool))
     """
 
     method = "target-attention"
@@ -128,14 +130,13 @@ class TargetAttention(_LinearHead):
         self.target = nn.Parameter(torch.randn(d))
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        # The weights sum to 1, so W^v can be applied once, after the weighted sum.
-        document = self.value((self.shares(states, mask)[:, None] @ states)[:, 0])
+        attention, V = self.shares(states, mask), self.value(states)
+        document = (attention[:, None] @ V)[:, 0]
         return F.linear(document, self.weight, self.bias)
 
     def shares(self, states: Tensor, mask: Tensor, label: int = 0) -> Tensor:
-        # T (E W^k + b^k)' = E (W^k T') + T b^k, so K is never built.
-        scores = states @ (self.target @ self.key.weight) + self.target @ self.key.bias
-        return masked_softmax(scores / math.sqrt(states.shape[-1]), mask)
+        K, d = self.key(states), states.shape[-1]
+        return masked_softmax(K @ self.target / math.sqrt(d), mask)
 
 
 class LabelAttention(Head):
@@ -148,7 +149,8 @@ class LabelAttention(Head):
         gain: How large M and W^c start.
 
     Example:
-        >>> layers.LabelAttention(d=8, labels=3, width=4)(states, mask)
+        >>> head = layers.LabelAttention(d=8, labels=3, width=4)
+        >>> logits = head(torch.randn(2, 5, 8), torch.ones(2, 5, dtype=torch.bool))
     """
 
     method = "label-attention"
@@ -160,14 +162,24 @@ class LabelAttention(Head):
         self.queries = nn.Parameter(gain * torch.randn(labels, width))
         self.output = nn.init.xavier_uniform_(nn.Parameter(torch.empty(1, width)), gain)
         self.scale = math.sqrt(d)
-        self.folded = labels * d < width * (d + labels)
+        self.few_labels = labels * d < width * (d + labels)
 
     @classmethod
     def build(cls, width: int, labels: int, label_width: int, gain: float) -> Head:
         return cls(width, labels, label_width, gain)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        return self.read(F.linear(states, *self.projection()), mask)
+        attention = masked_softmax(self.scores(states), mask[:, None])
+        # V W^c = E (W^v W^c) + b^v W^c is one number a position, so V is never built.
+        votes = F.linear(states, self.output @ self.value.weight, self.output @ self.value.bias)
+        return (attention @ votes)[..., 0] + self.bias
+
+    def scores(self, states: Tensor) -> Tensor:
+        """M K' / sqrt(d), (documents, labels, positions)."""
+        if self.few_labels:  # K M' = E (W^k M') + b^k M', which is then the smaller product
+            M = self.queries / self.scale
+            return F.linear(states, M @ self.key.weight, M @ self.key.bias).mT
+        return self.queries @ self.keys(states).mT
 
     def shares(self, states: Tensor, mask: Tensor, label: int) -> Tensor:
         return masked_softmax(self.keys(states) @ self.queries[label], mask)
@@ -178,23 +190,6 @@ class LabelAttention(Head):
     def aim(self, labels: Tensor, queries: Tensor) -> None:
         self.queries[labels] = queries
 
-    def projection(self) -> tuple[Tensor, Tensor]:
-        """One linear layer that gives each token's V W^c, then its M K' (or its K, where that is cheaper).
-
-        V W^c is one number a token, so the labels x width matrix is never built.
-        """
-        weight: Tensor = self.key.weight
-        bias: Tensor = self.key.bias
-        if self.folded:
-            weight, bias = self.queries @ weight, self.queries @ bias
-        weight = torch.cat([self.output @ self.value.weight, weight / self.scale])
-        return weight, torch.cat([self.output @ self.value.bias, bias / self.scale])
-
-    def read(self, projected: Tensor, mask: Tensor) -> Tensor:
-        votes, keys = projected.split([1, projected.shape[-1] - 1], -1)
-        scores = keys if self.folded else F.linear(keys, self.queries)
-        return (masked_softmax(scores.mT, mask[:, None]) * votes.mT).sum(-1) + self.bias
-
 
 class CamlAttention(_LinearHead):
     """CAML (Mullenbach et al. 2018): each label has a query, and an output vector of its own.
@@ -204,7 +199,8 @@ class CamlAttention(_LinearHead):
         labels: The number of labels.
 
     Example:
-        >>> layers.CamlAttention(d=8, labels=3)(states, mask)
+        >>> head = layers.CamlAttention(d=8, labels=3)
+        >>> logits = head(torch.randn(2, 5, 8), torch.ones(2, 5, dtype=torch.bool))
     """
 
     method = "label-attention"
@@ -241,12 +237,3 @@ class PlmIcdAttention(CamlAttention):
 def head_class(head: str | type) -> type[Head]:
     """A recipe's head."""
     return globals()[head] if isinstance(head, str) else head
-
-
-def run_heads(heads: Sequence[Any], states: Tensor, mask: Tensor) -> list[Tensor]:
-    """Each task's logits. Label-attention heads share one product, since each would read every state."""
-    if type(heads[0]) is not LabelAttention:
-        return [head(states, mask) for head in heads]
-    weights, biases = zip(*(head.projection() for head in heads), strict=True)
-    parts = F.linear(states, torch.cat(weights), torch.cat(biases)).split(list(map(len, biases)), -1)
-    return [head.read(part, mask) for head, part in zip(heads, parts, strict=True)]

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbhelpers.networks.body import Body, Dropout
+from nbhelpers.networks.body import Body
 from nbhelpers.networks.embedding import make_embedding
-from nbhelpers.networks.heads import dense
+from nbhelpers.networks.heads import dense, masked_softmax
 from nbhelpers.networks.readers import WindowBatch, WordBatch, real_places
 from nbhelpers.settings import HisanSettings
+
+SELF_ATTENTION_GAIN = 10
 
 
 class HisanLevel(nn.Module):
@@ -25,7 +27,7 @@ class HisanLevel(nn.Module):
         pooled: Whether target attention follows the self-attention.
 
     Example:
-        >>> layers.HisanLevel(m=8, size=8, heads=2)(table, index)
+        >>> layers.HisanLevel(m=8, size=8, heads=2)(torch.randn(9, 8), torch.tensor([[4, 1, 7, 0]]))
     """
 
     def __init__(self, m: int, size: int, heads: int, *, dropout: float = 0, pooled: bool = True) -> None:
@@ -34,41 +36,33 @@ class HisanLevel(nn.Module):
         self.h = size // heads
         self.query, self.key, self.value = dense(m, size), dense(m, size), dense(m, size)
         self.target = nn.Parameter(torch.rand(heads, self.h)) if pooled else None
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-        """-> a vector a group (groups, size), and each member's importance g (groups, n)."""
+        """Target attention, a = softmax(T Z' / sqrt(h)), over the self-attention's Z = A V.
+
+        -> a vector a Z for each group (groups, size), and each member's importance a A (groups, n).
+        """
         assert self.target is not None
-        A, V, padding = self._attend(table, index)
-        # With Z = A V, the scores Z T are A (V T) and the result a Z is (a A) V, so Z is never built.
-        votes = F.linear(V.view(-1, self.target.numel()), torch.block_diag(*self.target)).view(len(V), 1, -1)
-        a = self.dropout(((A * votes).sum(0) / self.h**0.5).masked_fill(padding, -math.inf).softmax(0))
-        g = (A * a).sum(1).T.contiguous()[..., None]
-        return (g.mT @ V.transpose(0, 1)).view(len(index), -1), g.view(len(index), self.heads, -1).mean(1)
+        A, V = self.self_attention(table, index)
+        Z, T = A @ V, self.target[:, None]
+        a = self._attention(T, Z, index)
+        return (a @ Z).flatten(1), (a @ A).mean((1, 2))
 
     def self_attention(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-        """-> A (groups, heads, n, n) and V (groups, heads, n, h)."""
-        A, V, _ = self._attend(table, index)
-        A = A.permute(2, 1, 0).contiguous()
-        V = V.transpose(0, 1)
-        return A.unflatten(0, (-1, self.heads)), V.unflatten(0, (-1, self.heads))
-
-    def _attend(self, table: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """-> A (keys, queries, b), V (n, b, h), and the mask of padding (n, b), where b is groups x heads.
-
-        Members come first: then the heads split off without a copy, and a softmax over a line's ten words
-        runs on all lines at once.
-        """
-        projections = (self.query, self.key, self.value)
+        """-> A = softmax(Q K' / sqrt(h)), (groups, heads, n, n), and V (groups, heads, n, h)."""
+        layers = (self.query, self.key, self.value)
         if self.training and self.dropout.p:
-            X = self.dropout(F.embedding(index.T, table))
-            projected = [F.elu_(p(X.flatten(0, 1))) for p in projections]
+            X = self.dropout(F.embedding(index.flatten(), table))
+            projected = [F.elu(layer(X), inplace=True) for layer in layers]
         else:  # without dropout a word projects alike wherever it stands, so once is enough
-            projected = [F.embedding(index.T, F.elu_(p(table))) for p in projections]
-        Q, K, V = (each.view(index.shape[1], -1, self.h) for each in projected)
-        padding = (index.T == 0).repeat_interleave(self.heads, 1)
-        scores = (K.transpose(0, 1) @ Q.permute(1, 2, 0)).masked_fill(padding.T[..., None], -math.inf)
-        return self.dropout((scores / self.h**0.5).permute(1, 2, 0).softmax(0)), V, padding
+            projected = [F.embedding(index, F.elu(layer(table))) for layer in layers]
+        Q, K, V = (each.view(*index.shape, self.heads, self.h).transpose(1, 2) for each in projected)
+        return self._attention(Q, K, index), V
+
+    def _attention(self, Q: Tensor, K: Tensor, index: Tensor) -> Tensor:
+        real = index[:, None, None] > 0
+        return self.dropout(masked_softmax(Q @ K.mT / math.sqrt(self.h), real))
 
 
 class HisanBody(Body):
@@ -83,11 +77,11 @@ class HisanBody(Body):
         self.line_words, self.pooled, self.width = settings.line_words, pooled, size
         self.word_level = HisanLevel(self.embedding.width, size, heads, dropout=dropout)
         self.line_level = HisanLevel(size, size, heads, dropout=dropout, pooled=pooled)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         if not pooled:
             # Even attention would give every line the same state, and label attention nothing to choose
             # between. With equal and long queries and keys, each line starts by attending to itself.
-            self.line_level.key.weight.data.copy_(self.line_level.query.weight.data.mul_(10))
+            self.line_level.key.weight.data.copy_(self.line_level.query.weight.data.mul_(SELF_ATTENTION_GAIN))
 
     def forward(self, batch: WordBatch | WindowBatch) -> tuple[Tensor, Tensor]:
         table, index, _ = self.lines(batch)

@@ -13,7 +13,7 @@ from nbhelpers.model.task import Task
 from nbhelpers.networks.bert import BertBody
 from nbhelpers.networks.cnn import CnnBody
 from nbhelpers.networks.device import PassBudget
-from nbhelpers.networks.heads import head_class, run_heads
+from nbhelpers.networks.heads import head_class
 from nbhelpers.networks.hisan import HisanBody
 from nbhelpers.networks.readers import PieceReader, Reader, WordReader, to_device
 from nbhelpers.networks.strategies import STRATEGIES
@@ -41,7 +41,7 @@ class Network(nn.Module):
         states, mask = self.body(batch)
         if states.is_cpu and torch.is_autocast_enabled("cpu"):
             states = states.bfloat16()  # once, not once for each head
-        logits = run_heads(list(self.heads), states, mask)
+        logits = [head(states, mask) for head in self.heads]
         for found, bias in zip(logits, self.biases, strict=True):
             if found.shape != (len(states), len(bias)):
                 raise InputError(
@@ -87,7 +87,7 @@ def pass_budget(network: Network, settings: NeuralSettings, device: torch.device
     free = 0.8 * torch.cuda.get_device_properties(device).total_memory - weights
     # Bytes that training keeps for a token, roughly: each layer's activations, and each label's attention.
     per_token = 48 * network.body.width * max(network.body.depth, 1)
-    if hasattr(network.heads[0], "queries"):
+    if hasattr(network.heads[0], "aim"):
         per_token += 10 * sum(map(len, network.biases))
     return PassBudget(int(np.clip(free / per_token, 512, GPU_TOKENS)))
 

@@ -7,10 +7,8 @@ from itertools import accumulate, groupby
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
-
-from nbhelpers.networks.body import dropout
 
 Shapes = list[tuple[int, int]]  # (windows, length) for each stretch of equally long windows
 
@@ -41,15 +39,11 @@ def embed(bert: Any, ids: Tensor, lengths: list[int]) -> Tensor:
     positions = torch.cat([torch.arange(length) for length in lengths])
     tables = bert.embeddings
     x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
-    return _drop(tables.dropout, tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))
-
-
-def _drop(layer: nn.Dropout, x: Tensor) -> Tensor:
-    return dropout(x, layer.p if layer.training else 0)
+    return tables.dropout(tables.LayerNorm(x + tables.token_type_embeddings.weight[0]))
 
 
 def _add_and_norm(block: Any, update: Tensor, x: Tensor) -> Tensor:
-    return block.LayerNorm(_drop(block.dropout, block.dense(update)) + x)
+    return block.LayerNorm(block.dropout(block.dense(update)) + x)
 
 
 def _attend(attention: Any, asking: Tensor, rows: Shapes, x: Tensor, shapes: Shapes) -> Tensor:
@@ -69,6 +63,6 @@ def _attend(attention: Any, asking: Tensor, rows: Shapes, x: Tensor, shapes: Sha
         if q.dtype == torch.float32 and not (attention.training and attention.dropout.p):
             z = F.scaled_dot_product_attention(q, k, v)
         else:
-            z = _drop(attention.dropout, ((q / q.shape[-1] ** 0.5) @ k.mT).softmax(-1)) @ v
+            z = attention.dropout(((q / q.shape[-1] ** 0.5) @ k.mT).softmax(-1)) @ v
         contexts.append(z.transpose(1, 2).reshape(-1, x.shape[1]))
     return torch.cat(contexts)

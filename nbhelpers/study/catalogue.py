@@ -46,7 +46,9 @@ FAMILIES = {
     "hisan": Family(config.HisanSettings, *_NEURAL, has_luck=True),
     "linear": Family(config.LinearSettings, "terms.linear:fit", "terms.linear:LinearModel"),
     "trees": Family(config.TermSettings, "terms.trees:fit", "terms.trees:TreeModel", has_luck=True),
-    "autocoder": Family(config.TermSettings, "terms.autocoder:fit", "terms.autocoder:Autocoder"),
+    "autocoder": Family(
+        config.TermSettings, "terms.autocoder:fit", "terms.autocoder:Autocoder", has_luck=True
+    ),
     "ensemble": Family(config.EnsembleSettings, "study.ensemble:fit", "study.ensemble:Ensemble"),
     "estimator": Family(config.Settings, "study.estimator:fit", has_luck=True),
     "answers": Family(config.Settings, "study.answers:fit"),

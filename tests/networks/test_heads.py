@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from nbhelpers.networks.heads import head_class, run_heads
+from nbhelpers.networks.heads import head_class
 
 D, LENGTHS = 8, [6, 1, 3]
 
@@ -63,14 +63,13 @@ def random_heads(name):
 
 
 def test_the_two_tasks_take_both_branches_of_label_attention():
-    assert [head.folded for head in random_heads("LabelAttention")[0]] == [True, False]
+    assert [head.few_labels for head in random_heads("LabelAttention")[0]] == [True, False]
 
 
-@pytest.mark.parametrize("together", [False, True])
 @pytest.mark.parametrize("name", LOOPS)
-def test_logits_and_gradients_equal_a_loop_over_the_equation(name, together):
+def test_logits_and_gradients_equal_a_loop_over_the_equation(name):
     heads, states, mask = random_heads(name)
-    found = run_heads(list(heads), states, mask) if together else [head(states, mask) for head in heads]
+    found = [head(states, mask) for head in heads]
     for head, logits in zip(heads, found, strict=True):
         cells = [
             LOOPS[name](head, list(document[:length]), label)

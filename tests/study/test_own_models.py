@@ -264,7 +264,7 @@ def test_probabilities_that_cannot_be_are_refused(tiny_study, change, message):
 
 def test_luck_is_what_the_family_its_members_or_the_estimator_say(tiny_study):
     ours = {model: tiny_study.train(model) for model in ["tfidf", "keywords", "autocoder", "trees", "cnn"]}
-    assert [model for model, run in ours.items() if run.has_luck] == ["trees", "cnn"]
+    assert [model for model, run in ours.items() if run.has_luck] == ["autocoder", "trees", "cnn"]
     assert not tiny_study.train("ensemble", members=["tfidf", "keywords"]).has_luck
     assert tiny_study.train("ensemble", members=["trees", "cnn"]).has_luck
     assert not tiny_study.train(pipeline(MultinomialNB()), name="bayes").has_luck

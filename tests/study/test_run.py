@@ -95,6 +95,7 @@ def test_an_export_needs_nothing_but_its_own_folder(make_study, encoder_copy, ed
 
 def test_an_export_repeats_but_overwrites_nothing(tiny_study, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     first, second = tiny_study.train("tfidf"), tiny_study.train("keywords")
     (tmp_path / "model").mkdir()
     assert first.export("~/model") == first.export("~/model") == tmp_path / "model"
