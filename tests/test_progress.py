@@ -20,7 +20,7 @@ def test_outside_a_kernel_there_is_no_bar():
 
 def test_only_a_client_that_can_answer_input_gets_a_bar_and_it_is_no_widget(monkeypatch):
     monkeypatch.setenv("JPY_SESSION_NAME", "inherited from a JupyterLab terminal")
-    with run_kernel() as client:
+    with run_kernel(startup_timeout=600) as client:
         for live, expected in [(False, "True True [1, 2]"), (True, "False False [1, 2]")]:
             messages = []
             client.execute_interactive(PROBE, allow_stdin=live, output_hook=messages.append, timeout=120)

@@ -24,6 +24,7 @@ from nbhelpers.errors import AuditFailed, InputError
 from nbhelpers.progress import printable
 from nbhelpers.storage import claimed, make_folder, sweep
 
+_KERNEL_START_SECONDS = 600  # papermill's one minute is too short for a busy machine
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
 
 
@@ -105,6 +106,7 @@ def _execute(job: Job, copy: Path, out: _Tee, err: _Tee) -> None:
                 config=_transport(Path(sockets)),
                 # Jupyter interrupts a kernel before stopping it, and the kernel would log that as an error.
                 extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
+                start_timeout=_KERNEL_START_SECONDS,
                 progress_bar=False,
                 stdout_file=out,
                 stderr_file=err,

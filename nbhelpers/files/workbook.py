@@ -10,6 +10,7 @@ from typing import IO, Any
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable
@@ -19,12 +20,27 @@ _PADDED = re.compile(r"(#,##)?(0+)(?:\.(0+))?")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
+class _Sheet(ReadOnlyWorksheet):
+    def _get_size(self) -> None:
+        """Some exporters record a wrong size, and where there is none openpyxl parses it all to find out."""
+
+
+class _Reader(ExcelReader):
+    def read_worksheets(self) -> None:
+        for sheet, link in self.parser.find_sheets():
+            if "chartsheet" in link.Type:
+                self.read_chartsheet(sheet, link)
+            elif link.target in self.valid_files:
+                self.wb._sheets.append(_Sheet(self.wb, sheet.name, link.target, self.shared_strings))
+                self.wb._sheets[-1].sheet_state = sheet.state
+
+
 class Workbook:
     """An xlsx file, open until `stack` closes."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         def load(data_only: bool) -> Any:
-            reader = ExcelReader(stack.enter_context(path.open("rb")), read_only=True, data_only=data_only)
+            reader = _Reader(stack.enter_context(path.open("rb")), read_only=True, data_only=data_only)
             if sum(member.file_size for member in reader.archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise InputError(
                     f"{path.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Save it as .csv."
@@ -47,11 +63,11 @@ class Workbook:
         merged = self._merged(title)
         carried: dict[int, tuple[int, object]] = {}
         results = None
-        for number, cells in enumerate(_cells(self._book[title]), 1):
+        for number, cells in enumerate(self._book[title].iter_rows(), 1):
             values = [_shown(cell) for cell in cells]
             if formulas := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
                 if results is None:
-                    results = enumerate(_cells(self._results()[title]), 1)
+                    results = enumerate(self._results()[title].iter_rows(), 1)
                 computed = next(row for at, row in results if at == number)
                 for index in formulas:
                     values[index] = _result(computed[index])
@@ -62,11 +78,6 @@ class Workbook:
                     values += [None] * (index + 1 - len(values))
                     values[index] = value
             yield values
-
-
-def _cells(sheet: Any) -> Iterator[Any]:
-    sheet.reset_dimensions()  # some exporters record a wrong size, which would cut the table short
-    return iter(sheet.iter_rows())
 
 
 def _merged_down(xml: IO[bytes]) -> dict[int, list[tuple[int, int]]]:

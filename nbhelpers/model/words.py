@@ -29,7 +29,7 @@ def _word(cleaning: str, text_rules: int) -> re.Pattern[str]:
     return re.compile(rf"\d+(?:[./]\d+)*|{letters}|\S")
 
 
-def words(cleaned: str, cleaning: str, text_rules: int = 1) -> list[str]:
+def words(cleaned: str, cleaning: str, text_rules: int) -> list[str]:
     if cleaning == "gao":
         return cleaned.split()
     return list(chain.from_iterable(map(_light_words(text_rules), cleaned.split())))
@@ -42,7 +42,7 @@ def _light_words(text_rules: int) -> Callable[[str], tuple[str, ...]]:
     return lru_cache(maxsize=2**17)(lambda between_spaces: tuple(map(str.lower, find(between_spaces))))
 
 
-def word_spans(cleaned: str, cleaning: str, text_rules: int = 1) -> list[tuple[int, int]]:
+def word_spans(cleaned: str, cleaning: str, text_rules: int) -> list[tuple[int, int]]:
     return [match.span() for match in _word(cleaning, text_rules).finditer(cleaned)]
 
 
@@ -53,7 +53,7 @@ def is_letters(word: str, text_rules: int) -> bool:
     return word[0].isalpha() and all(unicodedata.category(each)[0] in "LM" for each in word)
 
 
-def signed_words(cleaned: str, text_rules: int = 2) -> Iterator[tuple[str, int, int]]:
+def signed_words(cleaned: str, text_rules: int) -> Iterator[tuple[str, int, int]]:
     """Each word or number with its sign, such as "er+", "cd20-" or "<1", and where the two start and end."""
     if text_rules < _SIGNS_SINCE:
         return
@@ -68,7 +68,7 @@ def signed_words(cleaned: str, text_rules: int = 2) -> Iterator[tuple[str, int, 
             yield word[1].lower() + (sign[0] if sign[0] in "+±" else "-"), word.start(), end
 
 
-def common_words(texts: Iterable[str], cleaning: str, min_documents: int, text_rules: int = 1) -> list[str]:
+def common_words(texts: Iterable[str], cleaning: str, min_documents: int, text_rules: int) -> list[str]:
     """The words in at least `min_documents` texts, commonest first. Repeats within a text count once."""
     counts = Counter(chain.from_iterable(set(words(text, cleaning, text_rules)) for text in texts))
     return sorted((word for word, n in counts.items() if n >= min_documents), key=lambda w: (-counts[w], w))

@@ -115,7 +115,7 @@ class WordReader:
     unknown = 1
     wrappers: tuple[int, ...] = ()
 
-    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int, text_rules: int = 1) -> None:
+    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int, text_rules: int) -> None:
         self.vocabulary, self.max_words = vocabulary, max_words
         self.cleaning, self.text_rules = cleaning, text_rules
         self._ids = {word: number for number, word in enumerate(vocabulary, start=2)}
