@@ -100,7 +100,7 @@ class Model:
             For each task, a row a text and a column a label.
 
         Example:
-            >>> model.predict_proba(["Left breast: ductal carcinoma."])["site"]
+            >>> table = model.predict_proba(["Left breast: ductal carcinoma."])["site"]
         """
         raw, index = _listed(texts)
         _, found = self.read(raw)
@@ -116,7 +116,7 @@ class Model:
             A row a text: <task> and <task>_confidence. An empty text gets no label and a confidence of 0.
 
         Example:
-            >>> model.predict(["Left breast: ductal carcinoma."])
+            >>> answers = model.predict(["Left breast: ductal carcinoma."])
         """
         raw, index = _listed(texts)
         return self.answers(*self.read(raw), index)
@@ -156,7 +156,7 @@ class Model:
             An `Explanation`, which displays as a heat map. It holds the text.
 
         Example:
-            >>> model.explain("Left breast: ductal carcinoma.", task="site")
+            >>> explanation = model.explain("Left breast: ductal carcinoma.", task="site")
         """
         if task is None and len(self.tasks) > 1:
             raise InputError(f"This model has several tasks. Give task= one of: {', '.join(self.tasks)}.")
@@ -193,7 +193,7 @@ class Model:
             The cut-off, or None if the target was never shown.
 
         Example:
-            >>> model.cutoff("site", target=0.95)
+            >>> least = model.cutoff("site", target=0.95)
         """
         if task not in self.tasks:
             raise unknown("task", task, self.tasks)
@@ -221,7 +221,7 @@ class Model:
             For each report, the first of its reasons in `doubts_by_task`, or "".
 
         Example:
-            >>> model.doubts(*model.read(["Left breast: fibroadenoma. Negative for carcinoma."]))
+            >>> reasons = model.doubts(*model.read(["Left breast: fibroadenoma. Negative for carcinoma."]))
         """
         rows = self.doubts_by_task(cleaned, probabilities, tasks).to_numpy(object)
         return [next(filter(None, row), "") for row in rows]
@@ -243,7 +243,7 @@ class Model:
             A row a report and a column a task, with a reason or "".
 
         Example:
-            >>> model.doubts_by_task(*model.read(["Left breast: carcinoma. Right breast: carcinoma."]))
+            >>> table = model.doubts_by_task(*model.read(["Left breast: carcinoma. Right breast: DCIS."]))
         """
         return self.doubts_of_counted(cleaned, WordCounts.of(cleaned, self.view), probabilities, tasks)
 
@@ -283,6 +283,7 @@ class Model:
 
         Example:
             >>> model.trained_on(["Left breast: ductal carcinoma."])
+            [False]
         """
         return np.isin(text_hashes(texts), self.doubt_rules.trained).tolist()
 

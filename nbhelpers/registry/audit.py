@@ -92,7 +92,7 @@ def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
         mend: file, row, column, entry, problem. `summary`, in sentences. `failed`.
 
     Example:
-        >>> nb.audit(["coded/2026-01.xlsx", "coded/2026-02.xlsx"]).fields
+        >>> nb.audit(["coded/2026-01.xlsx", "coded/2026-02.xlsx"]).fields  # doctest: +SKIP
     """
     files = _read(workbooks, more)
     reports = _same_reports(files)

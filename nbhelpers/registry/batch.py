@@ -118,7 +118,7 @@ def code_file(
         `path`.
 
     Example:
-        >>> nb.code_file(model, "new.xlsx", output="coded.xlsx", text="Report", id="Accession").reasons
+        >>> nb.code_file(model, "new.xlsx", output="coded.xlsx", text="Report")  # doctest: +SKIP
     """
     if not isinstance(model, Model):
         raise InputError("The first argument must be a model. Load one with nb.load_model(folder).")

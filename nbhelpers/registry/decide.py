@@ -36,6 +36,7 @@ def review_reasons(
         A reason or "" for each report: a column a task, and "(whole report)" with the gravest of them.
 
     Example:
+        >>> texts = ["Left breast: invasive ductal carcinoma."]
         >>> doubts = model.doubts_by_task(*model.read(texts))
         >>> passed = nb.review_reasons(model, model.predict(texts), doubts, {"site": 0.97}) == ""
     """

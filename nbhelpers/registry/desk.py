@@ -85,7 +85,7 @@ def show(
         show_text: Must be true, since JupyterLab can save the report on show in the notebook.
 
     Example:
-        >>> nb.desk.show("coded/2026-01.xlsx", coder="AB", show_text=True)
+        >>> nb.desk.show("coded/2026-01.xlsx", coder="AB", show_text=True)  # doctest: +SKIP
     """
     if headless():
         display(Markdown("The queue is worked through here, in JupyterLab. A batch job leaves it as it is."))

@@ -32,7 +32,7 @@ def save_copy(
         The path of the new workbook.
 
     Example:
-        >>> nb.desk.save_copy("coded/2026-01.xlsx", "sent/2026-01.xlsx")
+        >>> nb.desk.save_copy("coded/2026-01.xlsx", "sent/2026-01.xlsx")  # doctest: +SKIP
     """
     coded = read_coded(workbook)
     path = Path(output).expanduser()

@@ -29,7 +29,7 @@ def job(tmp_path, monkeypatch, capfd):
 def test_months_that_fall_short_only_together_fail_the_job(job, month, new, type_in):
     for number in range(4):
         path = month(f"m{number}.xlsx", new[number * 10 :][:10], tasks="site", audit_share=1)
-        type_in(path, lambda row: {"site_coder": "C99" if row["row"] % 3 == 1 else row["site"]})
+        type_in(path, lambda row: {"site_coder": "C99" if row["row"] % 2 else row["site"]})
     assert not nb.audit(path).failed
     status, printed = job("16", workbook=path.name, earlier=["m*.xlsx"], copy_to="sent.xlsx")
     assert status == 3 and "The audit of the months together failed" in printed
