@@ -34,7 +34,7 @@ def load_bert(encoder: str) -> tuple[Any, Any]:
         encoder: A short name, hub id or folder.
 
     Example:
-        >>> tokenizer, bert = layers.load_bert("bert-tiny")
+        >>> tokenizer, bert = layers.load_bert(study.encoder)
     """
     from nbhelpers.networks.encoder import load_encoder  # slow to import, and most chapters need none
 
@@ -51,7 +51,7 @@ def trained_bert(model: Model) -> tuple[Any, nn.Module, nn.Linear]:
         Its encoder, its dense layer, and its first task's classifier.
 
     Example:
-        >>> bert, dense, classifier = layers.trained_bert(nb.load_model(run.path))
+        >>> bert, dense, classifier = layers.trained_bert(nb.load_model(study.train("bert-first").path))
     """
     network: Any = cast(NeuralModel, model.classifier).networks[0]
     head = network.heads[0]

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import inspect
+import json
 import re
 from pathlib import Path
 from pkgutil import resolve_name
@@ -53,3 +54,15 @@ def test_a_call_explains_each_argument_and_its_example_fits(name):
             unpacks = any(isinstance(each, ast.Starred) for each in call.args)
             bind = signature(name).bind_partial if unpacks else signature(name).bind
             bind(*call.args, **{each.arg: each.value for each in call.keywords})
+
+
+def test_the_page_names_all_that_the_notebooks_take_from_the_package():
+    used = set()
+    for path in (Path(__file__).parents[1] / "notebooks").glob("*.ipynb"):
+        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+        code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+        used |= set(re.findall(r"\b(?:nb|chapter|plots|layers|desk|explorer)\.(\w+)\(", code))
+        for names in re.findall(r"from nbhelpers\S* import (.*)", code):
+            used |= set(names.split(", "))
+    assert len(used) > 40
+    assert {name for name in used if not re.search(rf"`(nb\.)?{name}`", PAGE)} == set()

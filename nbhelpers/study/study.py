@@ -14,7 +14,7 @@ import pandas as pd
 from nbhelpers import migrate
 from nbhelpers import settings as config
 from nbhelpers.analysis.labels import label_scores
-from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Source
+from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Names, Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model import hub
@@ -33,7 +33,6 @@ from nbhelpers.study.trainer import Trainer
 if TYPE_CHECKING:
     from nbhelpers.study.folds import Folds
 
-Names = Iterable[str] | str | None
 Runs = Iterable[Run | str] | Run | str | None
 
 
@@ -97,7 +96,7 @@ class Study:
             The study.
 
         Example:
-            >>> study = nb.Study.create("runs/demo", nb.load_corpus("synthetic"))
+            >>> study = nb.Study.create("runs/demo", nb.load_corpus("synthetic", documents=100))
         """
         if not isinstance(corpus, Corpus):
             raise InputError(f"A study needs a corpus, not a {type(corpus).__name__}. Use nb.load_corpus.")
@@ -128,7 +127,7 @@ class Study:
             The study.
 
         Example:
-            >>> study = nb.Study.open("runs/demo")
+            >>> study = nb.Study.open(study.path)
         """
         folder = Path(path).expanduser().resolve()
         if not (folder / "study.json").is_file():
@@ -159,7 +158,7 @@ class Study:
             The new study, with this one's preset, tasks and targets. Its `notes` count what was left out.
 
         Example:
-            >>> later = study.extend("after-2026-01", "coded/2026-01.xlsx", patient="MRN")
+            >>> later = study.extend("after-2026-01", "coded/2026-01.xlsx", patient="MRN")  # doctest: +SKIP
         """
         from nbhelpers.registry.extend import extend  # lazily, since it lies above the study
 
@@ -287,7 +286,7 @@ class Study:
         seeded = seed is not None
         number, known_by = (_seed(seed), [answers]) if seeded else (0, answers)
         request = Request.of_own(catalogue.own_name(name), "answers", list(answers), number, known_by, seeded)
-        return self._run(self._trainer_of(request, own=answers))
+        return self._run(self._trainer(request, given=None, again=False, scratch=False, own=answers))
 
     def scores(
         self,
@@ -314,7 +313,7 @@ class Study:
             When seeds are pooled, their number, `seeds`, stands in place of `seed`.
 
         Example:
-            >>> study.scores(["cnn", "majority"], metrics="headline")
+            >>> study.scores([run, "majority"], metrics="headline")
         """
         table = self._sample(split, tasks, ids).scores(
             self._entries(runs, split), _listed(metrics), pool_seeds
@@ -348,7 +347,7 @@ class Study:
             run, reference, task, metric, difference, low, high, p_adjusted.
 
         Example:
-            >>> nb.verdicts(study.compare(reference="keywords", metrics="headline", pool_seeds=True))
+            >>> nb.verdicts(study.compare(reference="majority", metrics="headline", pool_seeds=True))
         """
         against = None if reference is None else self._entries(reference, split)[0]
         table = self._sample(split, tasks, ids).compare(
@@ -436,7 +435,7 @@ class Study:
             from nbhelpers.study.estimator import fitted_request
 
             request, fit = fitted_request(model, name, chosen, self.data, _seed(seed), settings)
-            return self._trainer_of(request, scratch=scratch, own=fit)
+            return self._trainer(request, given=None, again=False, scratch=scratch, own=fit)
         if catalogue.recipe(model).family == "ensemble":
             members = settings.pop("members", None)
             catalogue.check(settings)
@@ -444,16 +443,9 @@ class Study:
             settings = {"members": choose_members(finished_runs(self.path), members, self._chosen(tasks))}
         given = name if name in (None, model) else catalogue.own_name(name)
         request = Request.make(model, chosen, _seed(seed), self._preset, settings)
-        return self._trainer_of(request, given, again, scratch)
+        return self._trainer(request, given, again, scratch, own=None)
 
-    def _trainer_of(
-        self,
-        request: Request,
-        given: str | None = None,
-        again: bool = False,
-        scratch: bool = False,
-        own: Any = None,
-    ) -> Trainer:
+    def _trainer(self, request: Request, given: str | None, again: bool, scratch: bool, own: Any) -> Trainer:
         request = request.among([run.request for run in finished_runs(self.path)], again=again)
         name = request.name(self._preset, list(self.tasks), given)
         return Trainer(self.path, request, name, self.corpus, scratch, own, named=given is not None)
@@ -536,7 +528,7 @@ def _seed(seed: object) -> int:
     return int(seed)
 
 
-def _listed(names: Names) -> list[str] | None:
+def _listed(names: Any) -> list[str] | None:
     if names is None:
         return None
     return [names] if isinstance(names, str) else list(names)

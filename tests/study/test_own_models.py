@@ -59,7 +59,15 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
         assert len(block.splitlines()) < 20
         exec(block, names)
     scores = names["study"].scores(metrics="headline")
-    assert set(scores["model"]) == {"keywords", "my-model", "first grade named", "my-pool"}
+    assert set(scores["model"]) == {
+        "keywords",
+        "cnn",
+        "my-model",
+        "first grade named",
+        "outside model",
+        "my-pool",
+        "smooth-cnn",
+    }
     rows = [label.get_text() for label in nb.plots.intervals(scores).axes[0].get_yticklabels()]
     assert rows == [run.name for run in names["study"].runs]
 

@@ -17,10 +17,10 @@ from nbhelpers.networks.readers import Reader
 _LEAD = 8.0  # a place that reads like the title then outweighs 3,000 ordinary ones
 _SAMPLE = 20  # reports, for the key of an ordinary place
 
-Titles = dict[str, dict[int, np.ndarray]]
+TitleIds = dict[str, dict[int, np.ndarray]]
 
 
-def title_ids(job: FitJob, reader: Reader) -> Titles:
+def title_ids(job: FitJob, reader: Reader) -> TitleIds:
     """For each task, the known tokens of each label's title, by the label's number."""
     settings = job.settings
     titles = job.data.titles
@@ -50,7 +50,7 @@ def title_ids(job: FitJob, reader: Reader) -> Titles:
 
 
 @torch.no_grad()
-def start_queries(network: Network, reader: Reader, titles: Titles, reports: Sequence[np.ndarray]) -> None:
+def start_queries(network: Network, reader: Reader, titles: TitleIds, reports: Sequence[np.ndarray]) -> None:
     """Read each title as if it were a report, and point the query at what sets it apart from `reports`."""
     network.eval()
     head: Any
