@@ -49,9 +49,9 @@ class Reproduction:
         settings: The machine's settings, such as `device`.
 
     Example:
-        >>> work = Reproduction("tcga", "mine", only=["keywords"])
-        >>> work.check()
-        >>> work.train("keywords", seed=0)
+        >>> work = Reproduction("tcga", "mine", only=["keywords"])  # doctest: +SKIP
+        >>> work.check()  # doctest: +SKIP
+        >>> work.train("keywords", seed=0)  # doctest: +SKIP
     """
 
     def __init__(
