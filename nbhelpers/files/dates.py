@@ -9,7 +9,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.files.reader import cell_error
 
 _UNAMBIGUOUS = ("%Y %m %d", "%Y %m", "%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y")
-_TIME = re.compile(r"\s+\d\d?:\d\d.*")
+_TIME = re.compile(r"(?<!\s)\s+\d\d?:\d\d.*")
 _REMEDY = "Write dates as 2024-01-31, or pass their form, such as date_format='%d/%m/%Y' or '%m/%d/%Y'."
 
 
