@@ -52,7 +52,7 @@ class Settings(BaseModel):
     def _one_spelling(cls, encoder: object) -> object:
         if not isinstance(encoder, str | Path):
             return encoder
-        name = os.fspath(encoder)
+        name = encoder if isinstance(encoder, str) else encoder.as_posix()
         is_folder = os.path.isfile(f"{name}/config.json")  # noqa: PTH113 (it never raises)
         if not is_folder and (isinstance(encoder, str) or short_name(name) in ENCODERS):
             return short_name(name)

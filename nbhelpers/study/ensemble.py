@@ -83,7 +83,7 @@ def choose_members(
 ) -> list[str]:
     """The names of the members' folders. By default, the study's runs that answer all the tasks."""
     known: dict[Run | str, Run] = {key: run for run in finished for key in (run, run.name, run.path.name)}
-    able = [run for run in finished if "members" not in run.settings and set(tasks) <= set(run.tasks)]
+    able = [run for run in finished if run.request.family != "ensemble" and set(tasks) <= set(run.tasks)]
     if wanted is None:
         # An autocoder has learnt from val, and in a mean it would lose its cross-fitted cut-offs.
         wanted = [run for run in able if run.loadable and not run.scratch and run.model != "autocoder"]
