@@ -207,7 +207,7 @@ def _xlsx(look: Look, path: Path, columns: Columns) -> Iterator[Append]:
             for title, (names, *rows) in look.sheets.items():
                 other = book.create_sheet(title)
                 for letter in "ABC":
-                    other.column_dimensions[letter].width = 30
+                    other.column_dimensions[letter].width = 44
                 other.append(_header(other, names, ()))
                 for row in rows:
                     other.append([_cell(other, value) for value in row])

@@ -27,8 +27,8 @@ def job(tmp_path, monkeypatch, capfd):
 
 
 def test_months_that_fall_short_only_together_fail_the_job(job, month, new, type_in):
-    for number in range(4):
-        path = month(f"m{number}.xlsx", new[number * 10 :][:10], tasks="site", audit_share=1)
+    for number in range(8):
+        path = month(f"m{number}.xlsx", new[number * 5 :][:5], tasks="site", audit_share=1)
         type_in(path, lambda row: {"site_coder": "C99" if row["row"] % 2 else row["site"]})
     assert not nb.audit(path).failed
     status, printed = job("16", workbook=path.name, earlier=["m*.xlsx"], copy_to="sent.xlsx")
@@ -49,8 +49,9 @@ def test_retraining_with_a_typo_again_once_it_is_mended_and_with_the_recheck(job
     path = nb.code_file(nb.load_model(run.path), table[200:], output="month.xlsx", **options).path
     type_in(path, lambda row: {"side_coder": {1: "rigth", 2: "bilateral"}.get(row["row"], row["side"])})
     desk = open_desk(path)
-    desk.take(">")
-    desk.take("#1")  # bilateral is a code
+    while "Entered: bilateral" not in desk.heading.value:
+        desk.take(">")
+    desk.take("#1")
 
     status, printed = job("17", workbook="month.xlsx", task="side")
     assert status == 0 and "new one): row 2 (side)" in printed
