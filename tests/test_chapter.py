@@ -197,14 +197,13 @@ def test_a_notebook_says_which_study_it_uses(opening, make_study, edit_json, tmp
     assert "`demo`" in said and "a date that it does not record" in said and str(tmp_path) not in said
 
 
-def test_nothing_is_remembered_and_the_other_studies_are_listed_newest_first(opening, make_study):
-    for seconds, name in enumerate(["demo", "mine", "mended"]):
-        os.utime(make_study(f"runs/{name}").path / "study.json", (seconds, seconds))
+def test_nothing_is_remembered(opening, make_study):
+    for name in ["demo", "mine"]:
+        make_study(f"runs/{name}")
     opening('study_dir: str = "runs/mine"')
     said, namespace = opening()
     assert namespace["study_dir"] == "runs/demo" and list(Path().iterdir()) == [Path("runs")]
-    assert re.findall("`runs/(.*?)`", said) == ["demo", "mended", "mine"]
-    assert "mine" not in opening(live=False)[0]
+    assert re.findall("`runs/(.*?)`", said) == ["demo"]
 
 
 @pytest.mark.parametrize("live", [False, True])
