@@ -215,7 +215,7 @@ class _InMemory(StudyData):
     titles: Any = {}  # noqa: RUF012 (never changed)
 
 
-def _texts(X: Any) -> list[str]:
+def _texts(X: Any) -> pd.Series:
     texts = np.asarray(X, object)
     if (
         texts.ndim == 0
@@ -223,7 +223,7 @@ def _texts(X: Any) -> list[str]:
         or not all(isinstance(t, str) for t in texts.flat)
     ):
         raise InputError("Give a list or a column of raw texts, with '' for a missing one.")
-    return list(texts.flat)
+    return pd.Series(texts.ravel(), dtype=object)  # pandas' own strings would refuse broken Unicode
 
 
 def _single_labels(y: Any) -> tuple[np.ndarray, list[str], list[Any]]:

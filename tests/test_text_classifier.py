@@ -168,3 +168,8 @@ def test_a_mistake_is_explained(table, options, change, message):
 def test_one_text_is_not_taken_for_a_list_of_letters(table):
     with pytest.raises(nb.InputError, match="a list or a column"):
         nb.TextClassifier().fit(table["text"], table["side"]).predict("left lung")
+
+
+def test_empty_and_broken_texts_are_texts(table):
+    texts = ["", "left \ud800", *table["text"][2:]]
+    assert len(nb.TextClassifier().fit(texts, table["side"]).predict(texts)) == 30
