@@ -26,7 +26,7 @@ class _Sheet(ReadOnlyWorksheet):
 
 
 class _Reader(ExcelReader):
-    def read_worksheets(self) -> None:
+    def read_worksheets(self: Any) -> None:
         for sheet, link in self.parser.find_sheets():
             if "chartsheet" in link.Type:
                 self.read_chartsheet(sheet, link)
