@@ -80,6 +80,8 @@ def _cutoffs(confidence: Any, correct: Any, targets: Sequence[float], groups: An
         found, risk = None, 0.0
         for size, fresh in zip(*plan(ranked, worth, target), strict=True):
             risk += fresh
+            if not risk:  # a sequence has ended, and the next has not begun
+                continue
             n = worth(size, target)
             errors = wrong[size - 1] * (n / size)
             # The binomial's chance of so few errors, in the form that takes fractional counts.

@@ -149,8 +149,8 @@ def code_file(
         "encoding": encoding,
     }
     kept = list(dict.fromkeys(as_names(keep)))
-    for option, names in {"keep": kept, "id": [id], "case": [case], "facility": [facility]}.items():
-        if not include_text and fold(text) in map(fold, filter(None, names)):
+    for option, names in {"keep": keep, "id": id, "case": case, "facility": facility}.items():
+        if not include_text and fold(text) in map(fold, as_names(names)):
             raise InputError(
                 f"{option} names {text!r}, the reports. Name another column, or set include_text, which "
                 "marks the file as holding them."

@@ -189,7 +189,7 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
 def _entries_in_copies(coded: CodedFile) -> dict[tuple[str, str], list[Entry]]:
     """By report and task, what was entered in the other workbooks of this batch that lie in its folder."""
     batches = {row.record["made"] for row in coded.rows}
-    entries = defaultdict(list)
+    entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for path in coded.path.parent.glob(f"*{coded.path.suffix}"):
         with suppress(InputError):  # it is no coded file
             if path != coded.path and first_record(path)["made"] in batches:

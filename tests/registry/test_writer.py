@@ -116,7 +116,7 @@ def test_a_workbook_whose_sheet_was_cut_short_is_not_delivered(tmp_path):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch, needs_links):
     def full_file():
         (link := tmp_path / uuid.uuid4().hex).symlink_to("/dev/full")
         return str(link)
