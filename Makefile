@@ -18,6 +18,7 @@ ifdef ARGS
 	$(RUN) $(ARGS)
 else
 	@OMP_NUM_THREADS=$$($(BIN)/python -c '$(HALF_THE_CORES)') $(MAKE) --silent -j2 $(DEMO)
+	@cp runs/reproduce/notebooks/18_reproduce.ipynb runs/demo/notebooks/
 	@printf '\nDone. Run `make lab`, open runs/demo/notebooks, and start with 01_data_prep.\n'
 endif
 

@@ -229,7 +229,7 @@ def confusion(run: Run, *, task: str, split: str = "test", top: int = 15) -> Fig
         ax.set_yticks(range(len(rows)), rows, parse_math=False)
         for row, column in np.argwhere(shares):
             ink = "white" if shares[row, column] > 0.5 else "black"
-            ax.text(column, row, f"{counts.iat[row, column]}", ha="center", va="center", color=ink, size=8)
+            ax.text(column, row, str(counts.iat[row, column]), ha="center", va="center", color=ink, size=8)
     return figure
 
 

@@ -263,7 +263,9 @@ def _estimate(
     """Each file comes with its time, since a reader may train a run anew while a notebook is open."""
     documents = pd.read_parquet(files[0][0].with_name("documents.parquet"))
     refuse_unknown("task", tasks, documents.columns)
-    kept = (documents["split"] == "test") & documents["pieces"].between(*lengths, inclusive="left")
+    kept = (documents["split"] == "test") & documents["pieces"].between(
+        lengths[0], lengths[1], inclusive="left"
+    )
     answers = [pd.read_parquet(path, columns=list(tasks))[kept] for path, _ in files]
     seeds = [[_predictions(documents[kept], each[task], task) for task in tasks] for each in answers]
     return estimates(Trained(seeds, luck), [metric])[metric]
