@@ -263,6 +263,7 @@ def _rows(
         model, answers, doubts, review.targets, facilities=facilities, report_cutoff=review.report_cutoff
     )
     trained = model.trained_on([document.text for document in chunk])
+    answers = answers.astype(object).where(answers.notna(), None)  # pandas has NaN for an empty text's label
     rows = zip(chunk, answers.to_dict("records"), reasons.to_dict("records"), strict=True)
     for number, (document, answer, own_reasons) in enumerate(rows):
         promised = review.judge(document, answer, own_reasons, trained[number])

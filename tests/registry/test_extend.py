@@ -56,10 +56,11 @@ def test_reports_without_ids_do_not_collide_from_month_to_month(study, new, chec
 def test_a_rechecked_train_report_gets_its_new_label_in_place(study, month, type_in, tmp_path):
     source = study.documents.query("split == 'train'").head(2)[["id", "text"]]
     path = month(source=source, text="text", id="id", include_text=True)
-    type_in(path, lambda row: {"site_coder": "C99" if row["row"] == 1 else f"{row['site']}.9"})
+    other = min(set(study.documents["site"].dropna()) - {study.documents["site"][source.index[0]]})
+    type_in(path, lambda row: {"site_coder": other if row["row"] == 1 else f"{row['site']}.9"})
     later = study.extend(tmp_path / "later", path)
     changed = later.documents["site"].compare(study.documents["site"])
-    assert changed["self"].to_dict() == {source.index[0]: "C99"}
+    assert changed["self"].to_dict() == {source.index[0]: other}
     assert later.data.checked.nonzero()[0].tolist() == [source.index[0]]
 
 
