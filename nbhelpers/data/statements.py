@@ -44,7 +44,10 @@ _DETAIL = re.compile(
 )
 _ENOUGH_MENTIONS = 3  # stand for a finding, though none has a detail
 # What the clinician wrote runs from one of the first headings to a word of the second.
-_CLINICIAN = re.compile(r"\b(?:clinical|history|indications?|(?:pre|post).?op\w{0,9})(?: \w+){0,3} ?:")
+_CLINICIAN = re.compile(
+    r"\b(?:clinical|history|indications?|(?:pre|post).?op\w{0,9})(?: \w+){0,3} ?:"
+    r"|\bclinical (?:history|notes?|details|information|data)\b"  # a heading on its own line needs no colon
+)
 _PATHOLOGIST = re.compile(r"diagnos|specimen|gross|macroscop|microscop|summary|synop|conclusion|result")
 _METASTATIC = re.compile(r"\bmetastatic(?: [\w-]+){0,4} \w*$")  # what stands just before a cancer's name
 _CLAUSE_END = re.compile(r"[.;](?!\d)|\bbut\b|\bhowever\b")  # a full stop before a digit is a decimal point

@@ -22,6 +22,7 @@ cleanings = pytest.mark.parametrize("mode", ["gao", "light"])
         "Benign lymphomatoid papulosis.",
         "Nuclear features of papillary carcinoma are lacking.",
         "Clinical history: 61, female. Invasive ductal carcinoma, grade 2. Diagnosis: fat necrosis.",
+        "CLINICAL DETAILS\nRenal cell carcinoma, 3 cm.\nDIAGNOSIS\nOncocytoma.",
         "Excision for melanoma. Skin: scar.",
     ],
 )
