@@ -18,9 +18,8 @@ from nbhelpers.errors import InputError
 
 FORMAT = 4
 PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
-GROUP_FOLDER = (
-    stat.S_ISGID | stat.S_IWGRP
-)  # `chmod g+ws`: what is made in it is the group's, whatever the umask
+# `chmod g+ws`: what is made in such a folder is the group's, whatever the umask.
+GROUP_FOLDER = stat.S_ISGID | stat.S_IWGRP
 DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
 _LITTER = ("desktop.ini", "Thumbs.db", "lost+found")
 

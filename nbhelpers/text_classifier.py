@@ -198,9 +198,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             runs = [self._train(name, data, seed) for name in names]
             settings = {"members": choose_members(runs, runs, [TASK])}
         request = Request.make(model, [data.task(TASK)], seed, read_preset(self.preset), settings)
-        run = Trainer(data.folder, request, model, "texts", scratch=False).run(lambda: data)
-        assert run is not None
-        return run
+        return Trainer(data, request, model, "texts", scratch=False).run()
 
 
 class _NoCache(Cache):
@@ -241,7 +239,7 @@ def _single_labels(y: Any) -> tuple[np.ndarray, list[str], list[Any]]:
 
 def _label_sets(y: Any) -> tuple[np.ndarray, list[str], list[Any]]:
     """The same for an indicator matrix. A DataFrame's columns name the labels."""
-    matrix = sparse.lil_array(y if sparse.issparse(y) else np.asarray(y) > 0)
+    matrix = sparse.lil_array((y if sparse.issparse(y) else np.asarray(y)) > 0)  # a stored 0 is no label
     names = list(map(str, y.columns if isinstance(y, pd.DataFrame) else range(matrix.shape[1])))
     return np.arange(len(names)), names, [sorted(names[column] for column in row) for row in matrix.rows]
 

@@ -12,8 +12,7 @@ from nbhelpers.study.study import Study
 
 
 def main(study_dir: str, model: str, options: str = "{}") -> None:
-    study = Study.open(study_dir)
-    study.trainer(model, **json.loads(options)).run(lambda: study.data)
+    Study.open(study_dir).trainer(model, **json.loads(options)).ensure()
     if distributed.is_initialized():  # left open, the group can abort a process that has done its work
         distributed.destroy_process_group()
 

@@ -89,6 +89,14 @@ def test_an_indicator_matrix_is_a_multilabel_task(table, form):
     assert (fitted.predict(table["text"]) == y).mean() > 0.98
 
 
+def test_a_stored_zero_in_a_sparse_matrix_is_no_label(table):
+    y = MultiLabelBinarizer().fit_transform(table["codes"])
+    stored = sparse.csr_array(np.ones_like(y))
+    stored.data[:] = y.ravel()
+    fitted = nb.TextClassifier("keywords", costs=[3]).fit(table["text"], stored)
+    assert (fitted.predict(table["text"]) == y).mean() > 0.98
+
+
 def test_a_grid_search_varies_any_setting_in_a_pipeline(table):
     column = make_column_transformer(("passthrough", ["text"]))
     grid = {"textclassifier__costs": [[1e-6], [3]], "textclassifier__model": ["keywords"]}

@@ -25,14 +25,12 @@ class Cache:
 
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
-        stored = read_arrays(path)
-        if stored is None:
-            make_folder(self.folder)
-            with locked(path.with_suffix(".lock")):
-                stored = read_arrays(path)  # another job may have made it meanwhile
-                if stored is None:
-                    stored = make()
-                    write_arrays(path, stored)
+        make_folder(self.folder)
+        with locked(path.with_suffix(".lock")):  # a second job waits, and reads what the first has made
+            stored = read_arrays(path)
+            if stored is None:
+                stored = make()
+                write_arrays(path, stored)
         return stored
 
     def rows(self, key: list[Any], make: Callable[[], Iterable[np.ndarray]]) -> list[np.ndarray]:

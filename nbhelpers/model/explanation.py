@@ -91,13 +91,7 @@ def explanation(
 
 
 def _table(tokens: Sequence[Token], name: str) -> pd.DataFrame:
-    names, starts, ends, weights, read = zip(*tokens, strict=True) if tokens else [()] * 5
-    return pd.DataFrame(
-        {
-            name: pd.Series(names, dtype=object),  # pandas' own strings refuse broken Unicode
-            "start": np.array(starts, int),
-            "end": np.array(ends, int),
-            "weight": np.array(weights, float) / (sum(weights) or 1),
-            "read": np.array(read, bool),
-        }
-    )
+    columns = {name: object, "start": int, "end": int, "weight": float, "read": bool}
+    # As objects first, since pandas' own strings refuse broken Unicode.
+    table = pd.DataFrame(tokens, columns=list(columns), dtype=object).astype(columns)
+    return table.assign(weight=table["weight"] / (table["weight"].sum() or 1))

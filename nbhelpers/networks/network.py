@@ -63,16 +63,13 @@ class Network(nn.Module):
 def make_reader(model: str, settings: Any, source: Any) -> Reader:
     """`source` is an encoder's `Pieces` or a vocabulary, as `settings.reads_pieces` says."""
     if not settings.reads_pieces:
-        return WordReader(
-            source, cleaning=settings.cleaning, max_words=settings.max_words, text_rules=settings.text_rules
-        )
-    if STRATEGIES[model].family == "bert":
+        return WordReader(source, settings)
+    recipe = STRATEGIES[model]
+    if recipe.family == "bert":
         window, overlap, limit = settings.window, settings.overlap, settings.max_windows
-    else:
-        window = None
-        overlap = 0
-        limit = math.ceil(settings.max_words / min(510, source.limit))
-    return PieceReader(source, keep=STRATEGIES[model].keep, window=window, overlap=overlap, limit=limit)
+        return PieceReader(source, keep=recipe.keep, window=window, overlap=overlap, limit=limit)
+    limit = math.ceil(settings.max_words / min(510, source.limit))
+    return PieceReader(source, keep=recipe.keep, window=None, overlap=0, limit=limit)
 
 
 def pass_budget(network: Network, settings: NeuralSettings, device: torch.device) -> PassBudget:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from nbhelpers.errors import InputError
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.words import word_spans, words
 from nbhelpers.networks.windows import windows
+from nbhelpers.settings import WordSettings
 from nbhelpers.storage import digest
 
 
@@ -103,8 +105,8 @@ class PieceReader:
         return WindowBatch(
             torch.from_numpy(np.concatenate(ids)).long(),
             [len(window) + 2 for _, window in cut],
-            torch.from_numpy(_padded(window_index)),
-            torch.from_numpy(_padded([np.concatenate(parts) for parts in piece_index])),
+            _padded(window_index),
+            _padded([np.concatenate(parts) for parts in piece_index]),
             [sum(map(len, parts)) for parts in piece_index],
         )
 
@@ -115,9 +117,8 @@ class WordReader:
     unknown = 1
     wrappers: tuple[int, ...] = ()
 
-    def __init__(self, vocabulary: list[str], *, cleaning: str, max_words: int, text_rules: int) -> None:
-        self.vocabulary, self.max_words = vocabulary, max_words
-        self.cleaning, self.text_rules = cleaning, text_rules
+    def __init__(self, vocabulary: list[str], settings: WordSettings) -> None:
+        self.vocabulary, self.settings = vocabulary, settings
         self._ids = {word: number for number, word in enumerate(vocabulary, start=2)}
 
     def fingerprint(self) -> str:
@@ -125,24 +126,23 @@ class WordReader:
 
     def tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
         lookup = self._ids.get
-        found = (words(text, self.cleaning, self.text_rules) for text in texts)
+        found = (words(text, self.settings.cleaning, self.settings.text_rules) for text in texts)
         return [np.array([lookup(word, 1) for word in each], np.int32) for each in found]
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        return word_spans(text, self.cleaning, self.text_rules)
+        return word_spans(text, self.settings.cleaning, self.settings.text_rules)
 
     def name(self, number: int) -> str:
         return self.vocabulary[number - 2] if number > self.unknown else "unknown_word"
 
     def windows(self, length: int) -> list[np.ndarray]:
-        return [np.arange(min(length, self.max_words))]
+        return [np.arange(min(length, self.settings.max_words))]
 
     def collate(self, documents: Sequence[np.ndarray]) -> WordBatch:
-        read = [document[: self.max_words] for document in _never_empty(documents, self.unknown)]
+        read = [document[: self.settings.max_words] for document in _never_empty(documents, self.unknown)]
         ids = _padded(read)
-        distinct = np.union1d([0], ids)
-        index = np.searchsorted(distinct, ids)
-        return WordBatch(torch.from_numpy(distinct), torch.from_numpy(index), list(map(len, read)))
+        distinct = torch.from_numpy(np.union1d([0], ids.numpy()))
+        return WordBatch(distinct, torch.searchsorted(distinct, ids), list(map(len, read)))
 
 
 Reader = PieceReader | WordReader
@@ -153,8 +153,5 @@ def _never_empty(documents: Sequence[np.ndarray], unknown: int) -> list[np.ndarr
     return [document if len(document) else np.array([unknown]) for document in documents]
 
 
-def _padded(rows: Sequence[Sequence[int] | np.ndarray]) -> np.ndarray:
-    matrix = np.zeros((len(rows), max(map(len, rows))), np.int64)
-    for line, row in zip(matrix, rows, strict=True):
-        line[: len(row)] = row
-    return matrix
+def _padded(rows: Sequence[Sequence[int] | np.ndarray]) -> Tensor:
+    return pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], batch_first=True)

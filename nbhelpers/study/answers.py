@@ -10,10 +10,10 @@ import pandas as pd
 
 from nbhelpers.data.corpus import Source, label_set
 from nbhelpers.errors import InputError, refuse_unknown
-from nbhelpers.files.cells import Unreadable, as_identifier, as_label, as_labels
+from nbhelpers.files.cells import Unreadable, as_identifier, as_label, as_labels, to_cell
 from nbhelpers.files.documents import respell, spellings_of
 from nbhelpers.files.reader import cell_error, read_rows, source_name
-from nbhelpers.model.fit import SCORED, Fit, FitJob
+from nbhelpers.model.fit import SCORED, Fit
 from nbhelpers.model.study_data import StudyData, labels_of
 from nbhelpers.progress import log
 
@@ -89,7 +89,9 @@ def _read_probabilities(table: Any, task: str, multilabel: bool, spellings: Any)
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"Give the probabilities of {task} as a DataFrame: a row an id, a column a label.")
     table = table.set_index("id") if "id" in table else table
-    labels = [respell(str(label), spellings) for label in table.columns]
+    # A class 2.0, as pandas makes it in a column with blanks, is the study's "2".
+    names = [to_cell(label) if pd.api.types.is_float(label) else label for label in table.columns]
+    labels = [respell(str(name), spellings) for name in names]
     values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     in_range = ((values >= 0) & (values <= 1)).all()
     sum_to_one = multilabel or np.allclose(values.sum(axis=1), 1, atol=_SUM_TOLERANCE)
@@ -102,22 +104,22 @@ def _read_probabilities(table: Any, task: str, multilabel: bool, spellings: Any)
     return list(zip(map(str, table.index), rows, strict=True))
 
 
-def fit(job: FitJob) -> Fit:
-    data, tasks = job.data, []
+def answers_fit(name: str, answers: dict[str, dict[str, Any]], data: StudyData) -> Fit:
+    """What `read_answers` gives, as probabilities. A task gains the labels that only the answers have."""
     ids = {split: data.documents["id"].iloc[data.rows(split)] for split in SCORED}
-    if not any(ids["val"].isin(answers).any() for answers in job.own.values()):
+    if not any(ids["val"].isin(by_id).any() for by_id in answers.values()):
         del ids["val"]
+    tasks = []
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in ids}
-    for task in job.tasks:
-        answers = job.own[task.name]
-        rows = {split: [_certain(answers.get(id, NO_ANSWER)) for id in each] for split, each in ids.items()}
+    for task, by_id in zip(map(data.task, answers), answers.values(), strict=True):
+        rows = {split: [_certain(by_id.get(id, NO_ANSWER)) for id in each] for split, each in ids.items()}
         given = {label for each in rows.values() for row in each for label in row}
         tasks.append(replace(task, labels=[*task.labels, *sorted(given - set(task.labels))]))
         for split in ids:
             table = pd.DataFrame(rows[split], columns=tasks[-1].labels, dtype=np.float32)
             probabilities[split].append(table.fillna(0).to_numpy())
         if strays := given - {NO_ANSWER, *_distinct(labels_of(data.documents[task.name]))}:
-            log(f"{job.title}: {len(strays):,} label(s) given for {task.name} occur nowhere in the study")
+            log(f"{name}: {len(strays):,} label(s) given for {task.name} occur nowhere in the study")
     return Fit(None, tasks, probabilities, np.ones(len(data.documents)), resolved={"cleaning": None})
 
 

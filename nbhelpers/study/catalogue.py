@@ -21,12 +21,12 @@ class Family:
     """Its code is named, not imported, so that scores and the linear models never wait for torch.
 
     fitter: a function from `FitJob` to `Fit`.
-    classifier: a `Classifier` class; empty where a run keeps predictions only.
+    classifier: a `Classifier` class. Both are empty where a run keeps only a user's predictions.
     has_luck: whether another seed gives another model.
     """
 
     settings: type[config.Settings]
-    fitter: str
+    fitter: str = ""
     classifier: str = ""
     has_luck: bool = False
 
@@ -50,8 +50,8 @@ FAMILIES = {
         config.TermSettings, "terms.autocoder:fit", "terms.autocoder:Autocoder", has_luck=True
     ),
     "ensemble": Family(config.EnsembleSettings, "study.ensemble:fit", "study.ensemble:Ensemble"),
-    "estimator": Family(config.Settings, "study.estimator:fit", has_luck=True),
-    "answers": Family(config.Settings, "study.answers:fit"),
+    "estimator": Family(config.Settings, has_luck=True),
+    "answers": Family(config.Settings),
 }
 
 _OTHERS = {

@@ -11,18 +11,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from nbhelpers.errors import InputError
-from nbhelpers.model.fit import SCORED, Fit, FitJob
+from nbhelpers.model.fit import SCORED, Fit
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.model.task import Task
 from nbhelpers.model.validation import logit_scale
 from nbhelpers.progress import bar
 from nbhelpers.study.catalogue import own_name
 from nbhelpers.study.request import Request
-
-
-def fit(job: FitJob) -> Fit:
-    """It was fitted before it was asked for: see `fitted_request`."""
-    return job.own
 
 
 def fitted_request(

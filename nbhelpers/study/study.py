@@ -18,7 +18,7 @@ from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Names, Source
 from nbhelpers.data.splits import assign_splits
 from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model import hub
-from nbhelpers.model.fit import SCORED
+from nbhelpers.model.fit import SCORED, Fit
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.study_data import StudyData, labels_of, read_table, text_key
 from nbhelpers.storage import read_record, reading
@@ -256,7 +256,7 @@ class Study:
             >>> run = study.train("bert-max-pool", max_windows=4, seed=1, name="BERT, four windows")
         """
         options: dict[str, Any] = {"seed": seed, "name": name, "again": again, "scratch": scratch}
-        return self._run(self.trainer(model, tasks=tasks, **options, **settings))
+        return self.trainer(model, tasks=tasks, **options, **settings).run()
 
     def add_predictions(
         self,
@@ -280,13 +280,14 @@ class Study:
         Example:
             >>> study.add_predictions("mine", probabilities={"site": run.probabilities("site")}, seed=1)
         """
-        from nbhelpers.study.answers import read_answers  # with it comes the code for files
+        from nbhelpers.study.answers import answers_fit, read_answers  # with it comes the code for files
 
         answers = read_answers(predictions, {} if probabilities is None else probabilities, self.data)
         seeded = seed is not None
         number, known_by = (_seed(seed), [answers]) if seeded else (0, answers)
         request = Request.of_own(catalogue.own_name(name), "answers", list(answers), number, known_by, seeded)
-        return self._run(self._trainer(request, given=None, again=False, scratch=False, own=answers))
+        fit = answers_fit(request.model, answers, self.data)
+        return self._trainer(request, given=None, again=False, scratch=False, own=fit).run()
 
     def scores(
         self,
@@ -409,11 +410,8 @@ class Study:
         for task, kind in self.tasks.items():
             if kind == "multi":
                 documents[task] = pd.Series(labels_of(documents[task]), dtype=object)
-        marks = (
-            read_table(self.path, "marks")
-            if (self.path / "corpus" / "marks.parquet").exists()
-            else pd.DataFrame()
-        )
+        has_marks = (self.path / "corpus" / "marks.parquet").exists()
+        marks = read_table(self.path, "marks") if has_marks else pd.DataFrame()
         facilities = marks["facility"].to_numpy(object) if "facility" in marks else None
         checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
         return StudyData(self.path, documents, self.tasks, facilities, checked)
@@ -445,17 +443,12 @@ class Study:
         request = Request.make(model, chosen, _seed(seed), self._preset, settings)
         return self._trainer(request, given, again, scratch, own=None)
 
-    def _trainer(self, request: Request, given: str | None, again: bool, scratch: bool, own: Any) -> Trainer:
+    def _trainer(
+        self, request: Request, given: str | None, again: bool, scratch: bool, own: Fit | None
+    ) -> Trainer:
         request = request.among([run.request for run in finished_runs(self.path)], again=again)
         name = request.name(self._preset, list(self.tasks), given)
-        return Trainer(self.path, request, name, self.corpus, scratch, own, named=given is not None)
-
-    def _run(self, trainer: Trainer) -> Run:
-        run = trainer.run(lambda: self.data)
-        assert run is not None
-        if run.scratch and not trainer.scratch:
-            (run.path / "scratch").unlink(missing_ok=True)
-        return run
+        return Trainer(self.data, request, name, self.corpus, scratch, own, named=given is not None)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""

@@ -7,19 +7,17 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
 from nbhelpers.analysis.predictions import headline, majority
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
-from nbhelpers.model.fit import Calibrated, FitJob, calibrate
+from nbhelpers.model.fit import Calibrated, Fit, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
 from nbhelpers.storage import (
@@ -39,28 +37,40 @@ from nbhelpers.study.run import CLOSED, Run, finished_runs, write_run
 
 @dataclass(frozen=True, repr=False)
 class Trainer:
-    """`own` is the user's estimator or answers, for the families that take one.
+    """`own` is what a user's estimator or table answered, which leaves nothing to fit.
 
     named: the user chose `name`, so a finished run takes it too.
     """
 
-    study: Path
+    data: StudyData
     request: Request
     name: str
     corpus: str
     scratch: bool
-    own: Any = None
+    own: Fit | None = None
     named: bool = False
 
     def finished(self) -> Run | None:
         # By the stored request, not the folder's name: a new setting changes the names of new folders.
         wanted = self.request.id
-        return next((run for run in finished_runs(self.study) if run.request.id == wanted), None)
+        return next((run for run in finished_runs(self.data.folder) if run.request.id == wanted), None)
 
-    def run(self, data: Callable[[], StudyData]) -> Run | None:
-        """The request's run, trained unless it is there and whole. Under torchrun, only rank 0 gets it."""
+    def run(self) -> Run:
+        """The request's run, trained if need be, and then named and kept as was asked."""
+        self.ensure()
+        run = self.finished()
+        assert run is not None
+        if run.scratch and not self.scratch:
+            (run.path / "scratch").unlink(missing_ok=True)
+        if self.named and run.name != (name := self._free_name()):
+            with staged(run.path / "run.json") as draft:
+                write_record(draft, read_record(run.path / "run.json") | {"name": name})
+        return Run(run.path)
+
+    def ensure(self) -> None:
+        """Train, unless the run is there and whole. Under torchrun, only rank 0 saves it."""
         stored = self.finished()
-        folder = stored.path if stored else self.study / "runs" / self.request.id
+        folder = stored.path if stored else self.data.folder / "runs" / self.request.id
         try:
             if folder.exists():
                 Run(folder).verify()
@@ -75,21 +85,17 @@ class Trainer:
             advice = "; again=True trains another" if self.own is None else ""
             log(f"{self.name if self.named else reused.name}: reusing the run trained {when}{advice}")
         else:
-            self._carry_out(data())
-        if self.named and (run := self.finished()) and run.name != (name := self._free_name()):
-            with staged(run.path / "run.json") as draft:
-                write_record(draft, read_record(run.path / "run.json") | {"name": name})
+            self._carry_out()
         # Not the whole folder, which may be one that the user also keeps files in.
         for part in ("corpus", "cache", "runs", "work", "views", "coded"):
-            sweep((self.study / part).rglob(DRAFT))
-        return self.finished()
+            sweep((self.data.folder / part).rglob(DRAFT))
 
-    def _carry_out(self, data: StudyData) -> None:
-        request = self.request
-        work = self.study / "work" / self.request.id
+    def _carry_out(self) -> None:
+        request, data = self.request, self.data
+        work = data.folder / "work" / request.id
         make_folder(work.parent)
         tasks = [data.task(name) for name in request.tasks]
-        job = FitJob(request.model, request.seed, request.settings, tasks, data, work, self.name, self.own)
+        job = FitJob(request.model, request.seed, request.settings, tasks, data, work, self.name)
         family = FAMILIES[request.family]
         under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
         if request.family in BODIES and job.settings.processes > 1 and not under_torchrun:
@@ -104,14 +110,15 @@ class Trainer:
             with locked(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
+                    fit = self.own or family.fit(job)
                     synthetic = self.corpus == SYNTHETIC_CORPUS
-                    calibrated = calibrate(family.fit(job), job, family=request.family, synthetic=synthetic)
-                    self._save(calibrated, data, max(time.monotonic() - started, calibrated.fit.seconds))
+                    calibrated = calibrate(fit, job, family=request.family, synthetic=synthetic)
+                    self._save(calibrated, max(time.monotonic() - started, fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 
     def _set_aside(self, folder: Path) -> None:
         """Moved, not deleted: the rest of a damaged run may have taken days to train."""
-        place = self.study / "damaged" / f"{folder.name}-{uuid.uuid4().hex[:6]}"
+        place = self.data.folder / "damaged" / f"{folder.name}-{uuid.uuid4().hex[:6]}"
         make_folder(place.parent)
         with suppress(FileNotFoundError):  # a rival job has moved it
             folder.rename(place)
@@ -119,18 +126,18 @@ class Trainer:
 
     def _free_name(self) -> str:
         """Two encoder folders, or two versions of a user's head, may share a name; their runs may not."""
-        others = [run.name for run in finished_runs(self.study) if run.request.id != self.request.id]
+        others = [run.name for run in finished_runs(self.data.folder) if run.request.id != self.request.id]
         return f"{self.name} #{self.request.id[-6:]}" if self.name in others else self.name
 
-    def _save(self, calibrated: Calibrated, data: StudyData, seconds: float) -> None:
-        target = self.study / "runs" / self.request.id
-        with locked(self.study / "work" / "saving.lock"):
+    def _save(self, calibrated: Calibrated, seconds: float) -> None:
+        target = self.data.folder / "runs" / self.request.id
+        with locked(self.data.folder / "work" / "saving.lock"):
             if self.finished():
                 return
             name = self._free_name()
             facts = {"name": name, "corpus": self.corpus, "trained": f"{datetime.now():%Y-%m-%d %H:%M}"}
             with staged(target) as draft:
-                write_run(draft, self.request, calibrated, data, seconds=seconds, **facts)
+                write_run(draft, self.request, calibrated, self.data, seconds=seconds, **facts)
                 if self.scratch:
                     (draft / "scratch").touch()
         run = Run(target)
@@ -139,7 +146,7 @@ class Trainer:
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
         log(f"{name}: {score} after {seconds:,.0f} s{calibrated.fit.remark}{cut}")
-        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, data)]:
+        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, self.data)]:
             log(f"Warning: on val, {name} is no better than ignoring the text for {', '.join(unlearnt)}.")
 
     def _launch(self) -> None:
@@ -152,12 +159,12 @@ class Trainer:
         command = [
             *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={settings['processes']}"),
             *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-            *("-m", "nbhelpers.worker", str(self.study), self.request.model, json.dumps(options)),
+            *("-m", "nbhelpers.worker", str(self.data.folder), self.request.model, json.dumps(options)),
         ]
         threads = str(max(cpu_count() // settings["processes"], 1))
         loopback = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}
         environment = {"OMP_NUM_THREADS": threads, **loopback.get(sys.platform, {}), **os.environ}
-        errors = self.study / "work" / f"{self.request.id}.log"
+        errors = self.data.folder / "work" / f"{self.request.id}.log"
         with (
             errors.open("w") as stream,
             subprocess.Popen(

@@ -270,6 +270,17 @@ def test_probabilities_that_cannot_be_are_refused(tiny_study, change, message):
         tiny_study.add_predictions("vendor", probabilities={"side": change(table)})
 
 
+def test_probabilities_of_the_class_2_0_are_those_of_the_label_2(make_study, reports, tmp_path):
+    table = reports()
+    table["side"] = table["side"].map({"left": 1.0, "right": 2.0})
+    study = make_study(tmp_path, table)
+    sides = truth(study, "test").set_index("id")["side"]
+    run = study.add_predictions(
+        "vendor", probabilities={"side": pd.get_dummies(sides.astype(float), dtype=float)}
+    )
+    assert run.predictions()["side"].tolist() == sides.tolist()
+
+
 def test_luck_is_what_the_family_its_members_or_the_estimator_say(tiny_study):
     ours = {model: tiny_study.train(model) for model in ["tfidf", "keywords", "autocoder", "trees", "cnn"]}
     assert [model for model, run in ours.items() if run.has_luck] == ["autocoder", "trees", "cnn"]

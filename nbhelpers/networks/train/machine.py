@@ -81,14 +81,11 @@ def sum_gradients(network: torch.nn.Module) -> None:
     """
     if rank_and_size()[1] == 1:
         return
-    transfers = []
     for weights in network.parameters():
         if weights.requires_grad:
             if weights.grad is None:  # this process had no document
                 weights.grad = torch.zeros_like(weights)
-            transfers.append(distributed.all_reduce(weights.grad, async_op=True))
-    for transfer in transfers:
-        transfer.wait()
+            distributed.all_reduce(weights.grad)
 
 
 def broadcast_weights(network: torch.nn.Module) -> None:
@@ -116,10 +113,7 @@ def predict_distributed(
     predict: Callable[[Sequence[np.ndarray]], list[np.ndarray]], documents: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Predict each document on exactly one process, and give every process all the results, in order."""
-    own, count = rank_and_size()
-    shares = all_gather(predict(documents[own::count]))
-    results = [np.empty((len(documents), part.shape[1]), part.dtype) for part in shares[0]]
-    for rank, share in enumerate(shares):
-        for result, part in zip(results, share, strict=True):
-            result[rank::count] = part
-    return results
+    rank, processes = rank_and_size()
+    rows = np.array_split(np.arange(len(documents)), processes)[rank]
+    shares = all_gather(predict([documents[row] for row in rows]))
+    return [np.concatenate(parts) for parts in zip(*shares, strict=True)]
