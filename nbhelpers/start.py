@@ -1,7 +1,7 @@
 """A notebook's set-up call. A notebook uses what its first cell shows: nothing is remembered."""
 
-import ast
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -75,15 +75,8 @@ def _type_parameters(namespace: dict[str, Any]) -> list[str]:
 
 def _injected(cells: list[str]) -> list[str]:
     """The names set by papermill's cell, found by its heading among the cells run so far."""
-    return [
-        target.id
-        for cell in cells
-        if cell.startswith("# Parameters\n")
-        for statement in ast.parse(cell).body
-        if isinstance(statement, ast.Assign)
-        for target in statement.targets
-        if isinstance(target, ast.Name)
-    ]
+    injected = "\n".join(cell for cell in cells if cell.startswith("# Parameters\n"))
+    return re.findall(r"^(\w+) = ", injected, re.MULTILINE)
 
 
 def _find(name: str, value: Any, opened: Path) -> Any:

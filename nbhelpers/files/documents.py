@@ -1,13 +1,13 @@
 """Any source as a stream of documents: labels joined by id, cases joined, identifiers checked."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from nbhelpers.data.corpus import MAX_CHARACTERS, Kind, Source
+from nbhelpers.data.corpus import MAX_CHARACTERS, Source
 from nbhelpers.errors import InputError
 from nbhelpers.files import rows
 from nbhelpers.files.cells import Cell, fold, tidy
@@ -27,31 +27,11 @@ _FIELD_OF = {
 
 
 def read_documents(
-    source: Source,
-    *,
-    text: str = "text",
-    id: str | None = None,
-    case: str | None = None,
-    patient: str | None = None,
-    facility: str | None = None,
-    keep: Sequence[str] = (),
-    table: Source | None = None,
-    tasks: Mapping[str, Kind] | None = None,
-    known_labels: Mapping[str, Iterable[str]] | None = None,
-    blank_as_label: Collection[str] = (),
-    sheet: str | None = None,
-    encoding: str | None = None,
-    notes: Counter[str] | None = None,
+    source: Source, layout: Layout, notes: Counter[str], known: Mapping[str, Iterable[str]] | None = None
 ) -> Iterator[Document]:
-    """Yield a document for each row, case, HL7 report or file, in order, even if empty or with a problem.
-
-    The options are those of `code_file`. `tasks` are label columns to read if the table has them, and their
-    labels take the spelling in `known_labels`. What was skipped or assumed is counted in `notes`.
-    """
-    layout = Layout(text, tasks or {}, blank_as_label, id, case, patient, facility=facility, keep=keep)
-    notes = Counter() if notes is None else notes
-    spellings = {task: spellings_of(list(labels)) for task, labels in (known_labels or {}).items()}
-    for document in stream(source, layout, table, (), sheet, encoding, notes):
+    """The documents of `stream`, for coding: their labels take the spelling of the `known` ones."""
+    spellings = {task: spellings_of(list(labels)) for task, labels in (known or {}).items()}
+    for document in stream(source, layout, notes):
         label_blanks(document, layout)
         document.labels = {
             task: respell(label, spellings.get(task, {})) for task, label in document.labels.items()
@@ -81,38 +61,32 @@ def label_blanks(document: Document, layout: Layout) -> None:
             document.labels[task] = NOT_APPLICABLE if layout.tasks[task] == "single" else []
 
 
-def stream(
-    source: Source,
-    layout: Layout,
-    table: Source | None,
-    needed: Collection[str],
-    sheet: str | None,
-    encoding: str | None,
-    notes: Counter[str],
-) -> Iterator[Document]:
-    """`needed` names the tasks whose columns must be there. A report without a partner lacks the table's."""
-    name = source_name(source)
+def stream(source: Source, layout: Layout, notes: Counter[str]) -> Iterator[Document]:
+    """Yield a document for each row, case, HL7 report or file, in order, even if empty or with a problem.
+
+    What was skipped or assumed is counted in `notes`. A report that the table lacks has none of its columns.
+    """
+    name, table = source_name(source), layout.table
     arrived = is_incoming(source)
     own = layout
     if table is not None:
         keyed = replace(layout, id=layout.id or ("id" if arrived else layout.case))
         if not keyed.id:
             raise InputError("table is joined by id. Name the column that both tables have, with id=.")
-        table_sheet = None
-        if not name.lower().endswith(WORKBOOKS):
-            sheet, table_sheet = None, sheet
-        entries, theirs = _entries(table, keyed, needed, table_sheet, notes)
-        own = _narrowed(keyed, {*layout.columns, *layout.tasks} - {*theirs.tasks, *theirs.columns})
-        needed = ()
+        has_sheets = name.lower().endswith(WORKBOOKS)
+        second = _SecondTable(table, keyed, None if has_sheets else layout.sheet, notes)
+        own = _narrowed(
+            keyed, {*layout.columns, *layout.tasks} - {*second.layout.tasks, *second.layout.columns}
+        )
+        own = replace(own, sheet=layout.sheet if has_sheets else None)
     if arrived:
-        documents = _incoming(source, own, needed, table, encoding, notes)
+        documents = _incoming(source, own, notes)
     else:
-        columns = [*own.columns, *needed]
-        optional = [task for task in own.tasks if task not in needed]
+        columns, optional = [*own.columns, *own.needed], list(own.tasks)
         if own.case and not own.patient:
             optional += rows.PATIENT_COLUMNS
         read = read_rows(
-            source, columns=columns, optional=optional, sheet=sheet, encoding=encoding, notes=notes
+            source, columns=columns, optional=optional, sheet=own.sheet, encoding=own.encoding, notes=notes
         )
         if own.case and table is None:
             own = replace(own, id=None)
@@ -120,7 +94,7 @@ def stream(
         if own.id and not layout.case:
             documents = _unique(documents, own.id, name)
     if table is not None:
-        documents = _with_entries(documents, entries, theirs, source_name(table), notes)
+        documents = second.joined(documents, notes)
     for document in _join(documents, layout, name, notes) if layout.case else documents:
         if len(document.text) > MAX_CHARACTERS:
             raise InputError(
@@ -130,26 +104,21 @@ def stream(
         yield document
 
 
-def _incoming(
-    source: Source,
-    layout: Layout,
-    needed: Collection[str],
-    table: object,
-    encoding: str | None,
-    notes: Counter[str],
-) -> Iterator[Document]:
+def _incoming(source: Source, layout: Layout, notes: Counter[str]) -> Iterator[Document]:
     name = source_name(source)
     patient, facility = layout.patient or "patient", layout.facility or "facility"
-    layout = replace(layout, text="text", id="id", tasks={}, patient=patient, facility=facility)
-    if missing := [*needed, *(column for column in layout.columns if fold(column) not in _FIELD_OF)]:
-        where = "Name a table that has it, with table=" if table is None else "Nor has its table"
+    layout = replace(layout, text="text", id="id", patient=patient, facility=facility)
+    if missing := [*layout.needed, *(column for column in layout.columns if fold(column) not in _FIELD_OF)]:
+        where = "Name a table that has it, with table=" if layout.table is None else "Nor has its table"
         raise InputError(
             f"{name} has no column {missing[0]!r}: its reports have only {', '.join(_FIELD_OF)}. {where}."
         )
-    for number, report in enumerate(read_incoming(source, table, encoding, notes), 1):
-        row: dict[str, Cell] = {each: tidy(getattr(report, _FIELD_OF[fold(each)])) for each in layout.columns}
+    layout = replace(layout, tasks={})
+    for number, report in enumerate(read_incoming(source, layout.table, layout.encoding, notes), 1):
+        row: dict[str, Cell] = {each: tidy(report.get(_FIELD_OF[fold(each)], "")) for each in layout.columns}
         document = parse_row(number, number, row, layout, name)
-        yield replace(document, place=report.place, problem=report.problem or document.problem, cut_off=False)
+        problem = report.get("problem") or document.problem
+        yield replace(document, place=report["place"], problem=problem, cut_off=False)
 
 
 def _narrowed(layout: Layout, columns: Collection[str]) -> Layout:
@@ -159,60 +128,53 @@ def _narrowed(layout: Layout, columns: Collection[str]) -> Layout:
     return replace(layout, tasks=tasks, keep=[each for each in layout.keep if each in columns], **gone)
 
 
-def _entries(
-    table: Source, layout: Layout, needed: Collection[str], sheet: str | None, notes: Counter[str]
-) -> tuple[dict[str | int, Document], Layout]:
-    """The table's rows by id, and what it holds of the layout. Rows of one id add up, as a case's do."""
-    name = source_name(table)
-    layout = replace(layout, text=None)
-    entries: dict[str | int, Document] = {}
-    columns, optional = [str(layout.id), *needed], [*layout.columns, *layout.tasks]
-    read = list(read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes))
-    if not read:
-        raise InputError(f"{name} has no row under its header. Export it again.")
-    _, last_row = read[-1]  # in JSON Lines, only the last row has every column
-    blanks: dict[str, Cell] = dict.fromkeys(last_row, "")
-    layout = _narrowed(layout, blanks)
-    for number, row in read:
-        entry = parse_row(number, number, blanks | row, layout, name)
-        first = entries.setdefault(entry.id or number, entry)
-        if first is not entry:
-            absorb(first, entry, layout, name)
-    return entries, layout
+class _SecondTable:
+    """`entries` are its rows by id, and `layout` the columns that it has. Rows of one id add up."""
 
+    def __init__(self, table: Source, layout: Layout, sheet: str | None, notes: Counter[str]) -> None:
+        self.name = source_name(table)
+        layout = replace(layout, text=None)
+        columns, optional = [str(layout.id), *layout.needed], [*layout.columns, *layout.tasks]
+        read = list(read_rows(table, columns=columns, optional=optional, sheet=sheet, notes=notes))
+        if not read:
+            raise InputError(f"{self.name} has no row under its header. Export it again.")
+        _, last_row = read[-1]  # in JSON Lines, only the last row has every column
+        blanks: dict[str, Cell] = dict.fromkeys(last_row, "")
+        self.layout = _narrowed(layout, blanks)
+        self.entries: dict[str | int, Document] = {}
+        for number, row in read:
+            entry = parse_row(number, number, blanks | row, self.layout, self.name)
+            first = self.entries.setdefault(entry.id or number, entry)
+            if first is not entry:
+                absorb(first, entry, self.layout, self.name)
 
-def _with_entries(
-    documents: Iterable[Document],
-    entries: dict[str | int, Document],
-    layout: Layout,
-    name: str,
-    notes: Counter[str],
-) -> Iterator[Document]:
-    unused = {entry.row for entry in entries.values()}
-    alone = []
-    for document in documents:
-        # For a folder, the table may give a file's name with its extension.
-        entry = entries.get(document.id) or entries.get(document.place.rpartition("/")[2])
-        if entry is None:
-            alone.append(document.place)
-            document.kept |= dict.fromkeys(layout.keep, "")
-        else:
-            if layout.case and not entry.case:
-                if layout.training:
-                    raise cell_error(name, entry.row, layout.case, rows.EMPTY)
-                document.problem = document.problem or rows.NO_ID
-            unused.discard(entry.row)
-            for role in _ROLES:
-                attribute = "dates" if role == "date" else role
-                if getattr(layout, role):
-                    setattr(document, attribute, deepcopy(getattr(entry, attribute)))
-            document.labels |= deepcopy(entry.labels)
-            document.kept |= entry.kept
-            document.identity |= entry.identity
-        yield document
-    notes[f"Reports whose id is not in {name} ({located(alone)})"] += len(alone)
-    places = [f"row {row}" for row in sorted(unused)]
-    notes[f"Ids in {name} without a report ({located(places)})"] += len(places)
+    def joined(self, documents: Iterable[Document], notes: Counter[str]) -> Iterator[Document]:
+        name, entries, layout = self.name, self.entries, self.layout
+        unused = {entry.row for entry in entries.values()}
+        alone = []
+        for document in documents:
+            # For a folder, the table may give a file's name with its extension.
+            entry = entries.get(document.id) or entries.get(document.place.rpartition("/")[2])
+            if entry is None:
+                alone.append(document.place)
+                document.kept |= dict.fromkeys(layout.keep, "")
+            else:
+                if layout.case and not entry.case:
+                    if layout.training:
+                        raise cell_error(name, entry.row, layout.case, rows.EMPTY)
+                    document.problem = document.problem or rows.NO_ID
+                unused.discard(entry.row)
+                for role in _ROLES:
+                    attribute = "dates" if role == "date" else role
+                    if getattr(layout, role):
+                        setattr(document, attribute, deepcopy(getattr(entry, attribute)))
+                document.labels |= deepcopy(entry.labels)
+                document.kept |= entry.kept
+                document.identity |= entry.identity
+            yield document
+        notes[f"Reports whose id is not in {name} ({located(alone)})"] += len(alone)
+        places = [f"row {row}" for row in sorted(unused)]
+        notes[f"Ids in {name} without a report ({located(places)})"] += len(places)
 
 
 def _unique(documents: Iterable[Document], column: str, name: str) -> Iterator[Document]:

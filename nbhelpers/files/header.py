@@ -47,11 +47,12 @@ def header_names(row: Sequence[object]) -> list[str]:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read from the table that messages call `name`."""
+    """The columns to read from the table that messages call `name`. `notes` counts what is skipped."""
 
     name: str
     required: Sequence[str]
     optional: Sequence[str]
+    notes: Counter[str]
 
     def missing(self, names: Iterable[str]) -> list[str]:
         present = set(map(fold, names))
@@ -109,26 +110,18 @@ class Wanted:
         )
 
 
-def rows_below(
-    header: list[str],
-    above: int,
-    rows: Iterable[Sequence[Any]],
-    wanted: Wanted,
-    notes: Counter[str],
-    *,
-    exact: bool,
-) -> Stored:
+def rows_below(header: list[str], above: int, rows: Iterable[Any], wanted: Wanted, *, exact: bool) -> Stored:
     """The rows under a header that has `above` rows over it. `exact`: each must be as wide as the header."""
     positions = wanted.positions(header)
     one_column = sum(map(bool, header)) == 1
     if above:
-        notes["Rows above the header left out"] += above
+        wanted.notes["Rows above the header left out"] += above
     previous = above + 1
     for number, row in enumerate(rows, above + 2):
         if all(map(is_blank, row)):
             continue
         if _is_decoration(row):
-            notes["Ruled lines, row counts and totals left out"] += 1
+            wanted.notes["Ruled lines, row counts and totals left out"] += 1
             previous = number
             continue
         # In a list of texts and nothing else, an empty row is an empty text, and keeps the next ones aligned.
@@ -142,7 +135,7 @@ def rows_below(
             )
         values = {column: row[index] if index < len(row) else None for column, index in positions.items()}
         if all(fold(str(value)[:200]).lstrip("\ufeff") == fold(column) for column, value in values.items()):
-            notes["Repeats of the header left out"] += 1
+            wanted.notes["Repeats of the header left out"] += 1
         else:
             yield number, values
 

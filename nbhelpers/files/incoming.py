@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbhelpers.errors import InputError
 from nbhelpers.files import formats
@@ -20,20 +20,9 @@ from nbhelpers.files.textfile import codec_name, open_bytes, read_lines
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "lost+found", "system volume information", "$recycle.bin")
 
-
-class IncomingReport(NamedTuple):
-    """`place` is where a person finds it: its file, or its message."""
-
-    id: str
-    place: str
-    text: str
-    problem: str
-    patient: str = ""
-    facility: str = ""
-    date: str = ""
-
-    def __repr__(self) -> str:
-        return "IncomingReport(...)"
+# A report as a row: its id, the place where a person finds it (its file or message), and its text or problem.
+# From HL7, also its patient, facility and date.
+Fields = dict[str, str]
 
 
 def is_incoming(source: object) -> bool:
@@ -44,9 +33,7 @@ def is_incoming(source: object) -> bool:
     return (path.is_dir() and source != "") or (path.is_file() and (document or _is_hl7(path)))
 
 
-def read_incoming(
-    source: Any, table: object, encoding: str | None, notes: Counter[str]
-) -> Iterator[IncomingReport]:
+def read_incoming(source: Any, table: object, encoding: str | None, notes: Counter[str]) -> Iterator[Fields]:
     """Documents in the order of their names, then HL7 reports in the order of their first messages."""
     path = Path(source).expanduser()
     encoding = encoding and codec_name(encoding)
@@ -71,15 +58,16 @@ def read_incoming(
     yield from _reports(orders(), notes)
 
 
-def _document(file: Path, place: str, encoding: str | None, notes: Counter[str]) -> IncomingReport:
+def _document(file: Path, place: str, encoding: str | None, notes: Counter[str]) -> Fields:
     try:
         with file.open("rb") as stream:
             data = stream.read(formats.MAX_BYTES + 1)
-        return IncomingReport(file.stem, place, formats.document_text(data, file.suffix, encoding, notes), "")
+        found = {"text": formats.document_text(data, file.suffix, encoding, notes)}
     except Unreadable as error:
-        return IncomingReport(file.stem, place, "", error.reason)
+        found = {"problem": error.reason}
     except OSError:
-        return IncomingReport(file.stem, place, "", "a damaged or locked file")
+        found = {"problem": "a damaged or locked file"}
+    return {"id": file.stem, "place": place, **found}
 
 
 def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -149,7 +137,7 @@ def _orders(path: Path, prefix: str, encoding: str | None, notes: Counter[str]) 
             yield from read_orders(segments, f"{prefix}message {number}", notes)
 
 
-def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[IncomingReport]:
+def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[Fields]:
     """A correction may be the last message of all, so the orders wait in an unnamed file on disk."""
     senders = set()
     with closing(sqlite3.connect("")) as store:
@@ -169,10 +157,11 @@ def _reports(orders: Iterable[Order], notes: Counter[str]) -> Iterator[IncomingR
                 by_facility.setdefault(facilities[order.laboratory, order.clia], []).append(order)
             for facility, own in by_facility.items():
                 name = f"{accession} ({facility})" if len(by_facility) > 1 else accession
-                reports = [_report(name, facility, group) for group in _by_patient(own)]
-                for number, report in enumerate(reports, 1):
-                    if len(reports) > 1:
-                        report = report._replace(id=f"{name} (patient {number})", problem=TWO_PATIENTS)
+                patients = _by_patient(own)
+                for number, group in enumerate(patients, 1):
+                    report = _report(group) | {"id": name, "facility": facility}
+                    if len(patients) > 1:
+                        report |= {"id": f"{name} (patient {number})", "problem": TWO_PATIENTS}
                     yield report
 
 
@@ -212,7 +201,7 @@ def _best(identifiers: dict[str, str]) -> str:
     return next(iter(identifiers.values()), "")
 
 
-def _report(id: str, facility: str, orders: list[Order]) -> IncomingReport:
+def _report(orders: list[Order]) -> Fields:
     messages: dict[str, list[Result]] = {}
     for order in orders:
         messages.setdefault(order.place, []).extend(Result(*each) for each in order.results)
@@ -222,4 +211,10 @@ def _report(id: str, facility: str, orders: list[Order]) -> IncomingReport:
         problem = "no text in the message"
     patient = max((order.patient for order in orders), key=lambda ids: ("MR" in ids, len(ids), _best(ids)))
     date = min((order.date for order in orders if order.date), default="")
-    return IncomingReport(id, orders[0].place, text, problem, _best(patient), facility, date)
+    return {
+        "place": orders[0].place,
+        "text": text,
+        "problem": problem,
+        "patient": _best(patient),
+        "date": date,
+    }

@@ -59,12 +59,11 @@ def read_rows(
     Rows are numbered as a spreadsheet would show them; Parquet and DataFrame rows count from 1. An `optional`
     column that the table lacks is absent from every row. What was skipped or assumed is counted in `notes`.
     """
-    wanted = Wanted(source_name(source), columns, optional)
-    notes = Counter() if notes is None else notes
+    wanted = Wanted(source_name(source), columns, optional, Counter() if notes is None else notes)
     with ExitStack() as stack, named_faults(wanted.name, encoding):
-        for number, stored in _open(source, wanted, sheet, encoding, notes, stack):
+        for number, stored in _open(source, wanted, sheet, encoding, stack):
             if stored is None:
-                notes["Empty rows left out"] += 1
+                wanted.notes["Empty rows left out"] += 1
                 continue
             row = {}
             for column, value in stored.items():
@@ -97,12 +96,7 @@ def named_faults(name: str, encoding: str | None) -> Iterator[None]:
 
 
 def _open(
-    source: Source,
-    wanted: Wanted,
-    sheet: str | None,
-    encoding: str | None,
-    notes: Counter[str],
-    stack: ExitStack,
+    source: Source, wanted: Wanted, sheet: str | None, encoding: str | None, stack: ExitStack
 ) -> Stored:
     if isinstance(source, pd.DataFrame):
         named = [level for level in source.index.names if level is not None and level not in source.columns]
@@ -115,7 +109,7 @@ def _open(
         )
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in WORKBOOKS:
-        return _sheet_rows(Workbook(path, stack), wanted, sheet, notes)
+        return _sheet_rows(Workbook(path, stack), wanted, sheet)
     if sheet is not None:
         raise InputError(f"{wanted.name} is not a workbook, so it has no sheets. Leave sheet= out.")
     if suffix in _PARQUET:
@@ -125,9 +119,9 @@ def _open(
         return _frame_rows(frames, wanted.positions(file.schema_arrow.names))
     if suffix in _DELIMITED:
         delimiter = "," if suffix == ".csv" else "\t"
-        return delimited_rows(read_lines(path, encoding, notes, stack), wanted, delimiter, notes)
+        return delimited_rows(read_lines(path, encoding, wanted.notes, stack), wanted, delimiter)
     if suffix in _JSON_LINES:
-        return json_rows(read_lines(path, encoding, notes, stack), wanted)
+        return json_rows(read_lines(path, encoding, wanted.notes, stack), wanted)
     raise InputError(
         f"{wanted.name} is not in a format that can be read. Save it as .csv, .tsv, .jsonl (each may be "
         "gzipped, as .csv.gz), .xlsx or .parquet; or give HL7, or a folder of documents."
@@ -142,7 +136,7 @@ def _frame_rows(frames: Iterable[pd.DataFrame], positions: dict[str, int]) -> St
         yield number, None if empty else {column: row[index] for column, index in positions.items()}
 
 
-def _sheet_rows(book: Workbook, wanted: Wanted, sheet: str | None, notes: Counter[str]) -> Stored:
+def _sheet_rows(book: Workbook, wanted: Wanted, sheet: str | None) -> Stored:
     titles = [
         t for t, visible in book.is_visible.items() if (visible if sheet is None else fold(t) == fold(sheet))
     ]
@@ -162,7 +156,7 @@ def _sheet_rows(book: Workbook, wanted: Wanted, sheet: str | None, notes: Counte
         )
     [(title, start)] = starts.items()
     if len(titles) > 1:
-        notes["Sheets without these columns left out"] += len(titles) - 1
+        wanted.notes["Sheets without these columns left out"] += len(titles) - 1
     return rows_below(
-        heads[title][start], start, islice(book.rows(title), start + 1, None), wanted, notes, exact=False
+        heads[title][start], start, islice(book.rows(title), start + 1, None), wanted, exact=False
     )

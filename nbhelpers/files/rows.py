@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from nbhelpers.data import rtf
-from nbhelpers.data.corpus import Kind
+from nbhelpers.data.corpus import Kind, Source
 from nbhelpers.errors import InputError
 from nbhelpers.files import cells
 from nbhelpers.files.cells import Cell, Unreadable, as_identifier, as_label, as_labels, as_text, fold
@@ -67,20 +67,26 @@ class Document:
     identity: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Layout:
-    """Which column holds what. `training`: refuse a blank id, or a case of two patients."""
+    """Which column holds what, and where, by the names of `load_corpus`'s and `code_file`'s options.
 
-    text: str | None
-    tasks: Mapping[str, Kind]
+    training: refuse a task without a column, a blank id, or a case of two patients.
+    """
+
+    text: str | None = "text"
+    tasks: Mapping[str, Kind] = field(default_factory=dict)
     blank_as_label: Collection[str] = ()
     id: str | None = None
     case: str | None = None
+    facility: str | None = None
+    keep: Sequence[str] = ()
     patient: str | None = None
     split: str | None = None
     date: str | None = None
-    facility: str | None = None
-    keep: Sequence[str] = ()
+    table: Source | None = None
+    sheet: str | None = None
+    encoding: str | None = None
     training: bool = False
 
     @property
@@ -88,6 +94,11 @@ class Layout:
         """The columns named, apart from the tasks."""
         roles = self.text, self.id, self.case, self.patient, self.split, self.date, self.facility
         return [name for name in dict.fromkeys([*roles, *self.keep]) if name]
+
+    @property
+    def needed(self) -> list[str]:
+        """The tasks whose columns must be there."""
+        return list(self.tasks) if self.training else []
 
 
 def parse_row(number: int, position: int, row: dict[str, Cell], layout: Layout, name: str) -> Document:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -44,15 +45,15 @@ def load_table(
     roles = {"text": text, "id": id, "patient": patient, "split": split, "case": case, "date": date}
     roles["facility"] = facility
     blanks = among(tasks, as_names(blank_as_label))
-    layout = Layout(tasks=tasks, blank_as_label=blanks, training=True, **_columns(roles, tasks))
+    options: dict[str, Any] = _columns(roles, tasks) | {"table": table, "sheet": sheet, "encoding": encoding}
+    layout = Layout(tasks=tasks, blank_as_label=blanks, training=True, **options)
     if date_format and not layout.date:
         raise InputError("date_format is given without date. Name the column of dates with date=.")
 
     notes: Counter[str] = Counter()
     labels_name = name if table is None else source_name(table)
     both_names = name if table is None else f"{name} with {labels_name}"
-    read = stream(source, layout, table, list(tasks), sheet, encoding, notes)
-    documents, found = _usable(read, layout, both_names, notes)
+    documents, found = _usable(stream(source, layout, notes), layout, both_names, notes)
     found |= check_documents(documents, layout)
     notes.update({note: len(places) for note, places in found.items()})
     for document in documents:

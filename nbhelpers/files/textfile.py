@@ -84,7 +84,7 @@ def codec_name(encoding: str) -> str:
         raise InputError(f"Unknown encoding {encoding!r}. Use a name such as utf-8 or cp1250.") from None
 
 
-def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Counter[str]) -> Stored:
+def delimited_rows(file: Iterator[str], wanted: Wanted, default: str) -> Stored:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     head = list(islice(file, SEARCHED_ROWS))
     # Reports are full of commas and quotes, so only the header's own line can tell the delimiter.
@@ -129,7 +129,7 @@ def delimited_rows(file: Iterator[str], wanted: Wanted, default: str, notes: Cou
                 remedy = "Shorten or remove it" + (', or close the " that opens it.' if taken[1:] else ".")
             raise InputError(f"{wanted.name}, row {number}: {fault} {remedy}") from None
 
-    return rows_below(candidates[start], start, islice(rows(), 1, None), wanted, notes, exact=True)
+    return rows_below(candidates[start], start, islice(rows(), 1, None), wanted, exact=True)
 
 
 def _are_rows(lines: list[str], mark: str, width: int) -> bool:
@@ -150,7 +150,7 @@ def _delimiter(line: str, default: str) -> str:
 
 def json_rows(lines: Iterator[str], wanted: Wanted) -> Stored:
     """A record may omit its blank fields, so the first rows wait until each required column has been seen."""
-    any_column = Wanted(wanted.name, (), [*wanted.required, *wanted.optional])
+    any_column = Wanted(wanted.name, (), [*wanted.required, *wanted.optional], wanted.notes)
     keys: dict[str, None] = {}
     blanks: dict[str, None] = {}
 

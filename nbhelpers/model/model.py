@@ -10,7 +10,7 @@ import pandas as pd
 from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.copies import text_hashes, word_hash
 from nbhelpers.data.corpus import MAX_CHARACTERS
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model.classifier import Classifier
 from nbhelpers.model.doubts import Doubts
 from nbhelpers.model.explanation import Explanation, explanation
@@ -162,8 +162,7 @@ class Model:
             raise InputError(f"This model has several tasks. Give task= one of: {', '.join(self.tasks)}.")
         task = next(iter(self.tasks)) if task is None else task
         method = self.methods[0] if method is None else method
-        if task not in list(self.tasks):
-            raise unknown("task", task, self.tasks)
+        refuse_unknown("task", [task], list(self.tasks))
         if label is not None and label not in self.specs[task].labels:
             raise unknown("label", label, self.specs[task].labels)
         if method not in self.methods:
@@ -195,8 +194,7 @@ class Model:
         Example:
             >>> least = model.cutoff("site", target=0.95)
         """
-        if task not in self.tasks:
-            raise unknown("task", task, self.tasks)
+        refuse_unknown("task", [task], self.specs)
         if target not in TARGETS:
             raise InputError(f"The target accuracy is {target}. Give a whole percentage from 0.50 to 0.99.")
         calibration = self.calibrations[task]

@@ -142,10 +142,8 @@ def verdicts(
     tally: Tally, names: list[str], unplaced: Counter[tuple[str, ...]] | None = None, pooled: bool = False
 ) -> pd.DataFrame:
     """A row for each key of the tally, whose parts `names` names. `pooled`: it grows month by month."""
-    rows = [
-        [*key, *_verdict(outcomes, unplaced[key] if unplaced else 0, pooled)]
-        for key, outcomes in tally.items()
-    ]
+    unplaced = unplaced or Counter()
+    rows = [[*key, *_verdict(outcomes, unplaced[key], pooled)] for key, outcomes in tally.items()]
     return pd.DataFrame(rows, columns=[*names, *COLUMNS]).set_index(names)
 
 
@@ -297,7 +295,7 @@ def outcomes_of(record: Mapping[str, Any], labels: Mapping[str, Sequence[Label]]
     sampled, trained = record["audit"], record.get("trained", False)
     outcomes = {}
     for task, (answer, passed, target) in record["fields"].items():
-        right = all(label == answer for label in labels[task]) if labels[task] else None
+        right = all(label == answer for label in labels[task]) if labels.get(task) else None
         outcomes[task] = Outcome(passed, sampled, trained, target, right)
     rights = [outcome.right for outcome in outcomes.values()]
     passed, target = record["whole"]

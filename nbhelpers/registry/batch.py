@@ -6,7 +6,6 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from nbhelpers.files.cells import fold
 from nbhelpers.files.documents import Document, read_documents
 from nbhelpers.files.incoming import is_incoming
 from nbhelpers.files.reader import source_name
+from nbhelpers.files.rows import Layout
 from nbhelpers.files.table import among
 from nbhelpers.files.titles import read_titles
 from nbhelpers.model.model import Model
@@ -129,25 +129,13 @@ def code_file(
     refuse_unknown("task", [*as_names(tasks), *by_field], model.tasks)
     chosen = [task for task in model.specs.values() if task.name in (as_names(tasks) or model.tasks)]
     targets = {task.name: by_field.get(task.name, TARGET) for task in chosen}
-
-    @cache
-    def cutoff(task: str, hospital: str) -> float | None:
-        return model.cutoff(task, target=targets[task], facility=hospital or None)
-
-    for name in targets:  # a bad target is refused before anything is read
-        cutoff(name, "")
-    review = Review(targets, cutoff, report_cutoff, audit_share, seed)
+    for name, each in targets.items():  # a bad target is refused before anything is read
+        model.cutoff(name, each, facility=None)
+    review = Review(model, targets, report_cutoff, audit_share, seed)
     path = _destination(source, output)
     labels = {task.name: task.labels for task in chosen}
     if is_incoming(source):  # HL7 and a folder name these themselves
         id, facility = id or "id", facility or "facility"
-    reading: dict[str, Any] = {
-        "id": id,
-        "case": case,
-        "facility": facility,
-        "sheet": sheet,
-        "encoding": encoding,
-    }
     kept = list(dict.fromkeys(as_names(keep)))
     for option, names in {"keep": keep, "id": id, "case": case, "facility": facility}.items():
         if not include_text and fold(text) in map(fold, as_names(names)):
@@ -155,30 +143,16 @@ def code_file(
                 f"{option} names {text!r}, the reports. Name another column, or set include_text, which "
                 "marks the file as holding them."
             )
-    book = Sheet(
-        path,
-        model,
-        chosen,
-        review,
-        read_titles(titles, labels),
-        {"text": text, **reading},
-        kept,
-        include_text,
+    kinds: dict[str, Kind] = {task.name: "multi" if task.multilabel else "single" for task in chosen}
+    kinds |= {f"{name}_needs_review": "single" for name in targets}
+    blanks = among(model.tasks, as_names(blank_as_label))
+    layout = Layout(
+        text, kinds, blanks, id, case, facility, kept, table=table, sheet=sheet, encoding=encoding
     )
+    book = Sheet(path, model, review, read_titles(titles, labels), layout, include_text)
 
     notes: Counter[str] = Counter()
-    kinds: dict[str, Kind] = {task.name: "multi" if task.multilabel else "single" for task in chosen}
-    documents = read_documents(
-        source,
-        text=text,
-        keep=kept,
-        table=table,
-        tasks=kinds | {f"{name}_needs_review": "single" for name in targets},
-        known_labels=labels,
-        blank_as_label=among(model.tasks, as_names(blank_as_label)),
-        notes=notes,
-        **reading,
-    )
+    documents = read_documents(source, layout, notes, labels)
     lengths, rare = array("q"), array("q")
     columns = book.columns()
     look = book.look()
@@ -210,7 +184,7 @@ def code_file(
         dict(+notes),
         len(lengths) * len(chosen),
         review.answers_saved,
-        [task for task in targets if review.used[task] == {None}],
+        [task for task in targets if review.cutoffs(task) == {None}],
         check,
         summary,
     )

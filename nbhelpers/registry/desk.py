@@ -18,7 +18,7 @@ from IPython.display import Javascript, Markdown, display
 from nbhelpers.data.corpus import Source
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable, fold
-from nbhelpers.files.documents import Label, spellings_of
+from nbhelpers.files.documents import Label
 from nbhelpers.model.heatmap import COLOUR, escape
 from nbhelpers.progress import headless, show_widget
 from nbhelpers.registry.audit import audit
@@ -227,7 +227,7 @@ class Desk:
             self.decide(numbered[typed])
             return
         multilabel = isinstance(row.promises[task].answer, list)
-        label = as_entry(typed, multilabel, spellings_of(list(self.coded.codes[task])))
+        label = as_entry(typed, multilabel, self.coded.spellings(self.coded.codes[task]))
         if self.coded.unknown(task, label):
             matches = [[code] if multilabel else code for code in self._search(typed)[:MOST_OFFERED]]
             self._offer([*matches, label])

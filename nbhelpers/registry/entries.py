@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -22,6 +22,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Cell, Unreadable, as_label, as_labels, fold
 from nbhelpers.files.documents import Document, Label, read_documents, respell, spellings_of
 from nbhelpers.files.reader import WORKBOOKS, cell_error, read_rows, source_name
+from nbhelpers.files.rows import Layout
 from nbhelpers.files.workbook import Workbook
 from nbhelpers.registry import journal
 from nbhelpers.registry.journal import Entry, standing
@@ -126,6 +127,15 @@ class CodedFile:
         else:
             row.add(entry)
 
+    def spellings(self, codes: Collection[str]) -> dict[str, str]:
+        """For `respell`. A spreadsheet saves a CSV with 40 for 0040, and 250.1 for 250.10."""
+        by_number = defaultdict(list)
+        for code in codes:
+            if not self.lists_codes and re.fullmatch(r"[+-]?\d+(\.\d+)?", code):
+                by_number[f"{float(code):.15g}"].append(code)
+        numbers = {number: same[0] for number, same in by_number.items() if len(same) == 1}
+        return numbers | spellings_of(list(codes))
+
     def unknown(self, task: str, label: Label) -> list[str]:
         return [code for code in listed(label) if code not in self.codes[task]]
 
@@ -174,10 +184,8 @@ def reports_of(
     coded: CodedFile, reports: Source, table: Source | None, patient: str | None = None
 ) -> dict[str, Document]:
     """Each row's report by its key, read again from the file that was coded."""
-    reading = coded.rows[0].record["reading"] | {"facility": None, "patient": patient}
-    documents = {
-        (each.id, text_mark(each.text)): each for each in read_documents(reports, table=table, **reading)
-    }
+    layout = Layout(**coded.rows[0].record["reading"] | {"facility": None}, patient=patient, table=table)
+    documents = {(each.id, text_mark(each.text)): each for each in read_documents(reports, layout, Counter())}
     found = {}
     for row in coded.rows:
         if (row.id, row.record["text"]) not in documents:
@@ -210,15 +218,6 @@ def plain_id(id: object) -> str:
 
 def as_entry(cell: Cell, multilabel: bool, spellings: dict[str, str]) -> Label:
     return respell(as_labels(cell) if multilabel else as_label(cell), spellings)
-
-
-def number_spellings(codes: Collection[str]) -> dict[str, str]:
-    """The codes as a spreadsheet saves them in a CSV: 40 for 0040, and 250.1 for 250.10."""
-    by_number = defaultdict(list)
-    for code in codes:
-        if re.fullmatch(r"[+-]?\d+(\.\d+)?", code):
-            by_number[f"{float(code):.15g}"].append(code)
-    return {number: same[0] for number, same in by_number.items() if len(same) == 1}
 
 
 def who(entry: Entry) -> str:
@@ -304,9 +303,8 @@ def _codes(path: Path, rows: list[Row], has_sheet: bool) -> dict[str, dict[str, 
 
 def _read_cells(coded: CodedFile, table: dict[int, Cells], task: str) -> None:
     column = f"{task}_coder"
-    codes = list(coded.codes[task])
     multilabel = isinstance(coded.rows[0].promises[task].answer, list)
-    spellings = spellings_of(codes) if coded.lists_codes else number_spellings(codes) | spellings_of(codes)
+    spellings = coded.spellings(coded.codes[task])
 
     for number, cells in table.items():
         row, cell = coded.places.get(number), cells.get(column, "")

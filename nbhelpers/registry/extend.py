@@ -12,7 +12,7 @@ import pandas as pd
 from nbhelpers.data.corpus import Corpus, Source
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable, as_identifier
-from nbhelpers.files.documents import Label, respell, spellings_of
+from nbhelpers.files.documents import Label, respell
 from nbhelpers.files.reader import cell_error, located
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.progress import log
@@ -22,7 +22,6 @@ from nbhelpers.registry.entries import (
     copy_mark,
     first_record,
     listed,
-    number_spellings,
     plain_id,
     read_coded,
     reports_of,
@@ -163,9 +162,7 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
     for task in [task for task in study.tasks if task in coded.codes]:
         known = {code for label in labels_of(documents[task]) for code in listed(label)}
         known |= {*coded.codes[task], *titles.loc[titles["task"] == task, "label"]}
-        spellings = spellings_of(sorted(known))
-        if not coded.lists_codes:
-            spellings = number_spellings(known) | spellings
+        spellings = coded.spellings(sorted(known))
         for row in [row for row in coded.rows if row.entries(task)]:
             label = respell(row.label(task), spellings)
             rivals = standing([*row.history[task].values(), *in_copies[row.key, task]])

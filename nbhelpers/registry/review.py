@@ -1,7 +1,7 @@
 """Which answers a person must check, and the running counts that describe a coded file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -13,6 +13,7 @@ from nbhelpers.files.documents import Document
 from nbhelpers.files.history import NOT_FINAL, WITHDRAWN
 from nbhelpers.files.messages import CORRECTED
 from nbhelpers.model import doubts
+from nbhelpers.model.model import Model
 from nbhelpers.model.novelty import Profile
 from nbhelpers.registry.audit import Tally, outcomes_of, verdicts
 from nbhelpers.registry.decide import BY_HAND, DOUBTFUL, LOW, WHOLE
@@ -44,20 +45,17 @@ UNKNOWN_RATIO, UNKNOWN_EXTRA = 1.5, 0.02
 
 @dataclass
 class Review:
-    """What has been decided so far.
+    """What has been decided so far."""
 
-    `cutoff` takes a task and a hospital, and gives None where the target was never shown.
-    """
-
+    model: Model
     targets: Mapping[str, float]
-    cutoff: Callable[[str, str], float | None]
     report_cutoff: float | None
     audit_share: float
     seed: int
     reasons: Counter[str] = field(default_factory=Counter)  # of each report; "" if it needs no review
     answers_saved: int = 0
     drawn: int = 0  # into the audit sample
-    used: dict[str, set[float | None]] = field(default_factory=lambda: defaultdict(set))
+    hospitals: set[str] = field(default_factory=set)
     tally: Tally = field(default_factory=lambda: defaultdict(Counter))  # against the file's own labels
 
     def judge(
@@ -80,13 +78,15 @@ class Review:
         elif reasons[WHOLE] != LOW:
             self.answers_saved += sum(not reasons[task] for task in self.targets)
         self.reasons[reasons[WHOLE] or (AUDIT if audited else "")] += 1
-        labels = {}
-        for task in self.targets:
-            self.used[task].add(self.cutoff(task, document.facility))
-            labels[task] = [] if document.labels.get(task) is None else [document.labels[task]]
+        self.hospitals.add(document.facility)
+        labels = {task: [label] for task, label in document.labels.items() if label is not None}
         for name, outcome in outcomes_of(promised, labels).items():
             self.tally[name,][outcome] += 1
         return promised
+
+    def cutoffs(self, task: str) -> set[float | None]:
+        """Those of the hospitals met so far; None where the target was never shown."""
+        return {self.model.cutoff(task, self.targets[task], each or None) for each in self.hospitals}
 
     def check(self) -> pd.DataFrame:
         """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""
@@ -106,10 +106,7 @@ class Review:
 
     def fields(self) -> pd.DataFrame:
         """For each task and for whole reports: the strictest cut-off, and counts. The audit sample passed."""
-        cutoffs = {
-            task: max((each for each in used if each is not None), default=None)
-            for task, used in self.used.items()
-        }
+        cutoffs = {task: max(self.cutoffs(task), key=lambda each: each or 0) for task in self.targets}
         rows = {}
         for name, least in {**cutoffs, WHOLE: self.report_cutoff}.items():
             outcomes = self.tally[name,].items()

@@ -14,6 +14,7 @@ from openpyxl.utils import get_column_letter
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import fold
 from nbhelpers.files.documents import Document
+from nbhelpers.files.rows import Layout
 from nbhelpers.files.titles import Titles
 from nbhelpers.model.model import SYNTHETIC, Model
 from nbhelpers.model.task import Task
@@ -30,35 +31,36 @@ DETAILS = (
     *("_title", "_confidence", "_runner_up", "_runner_up_title", "_runner_up_confidence"),
     *("_third", "_third_title", "_third_confidence"),
 )
+READING = ("text", "id", "case", "facility", "sheet", "encoding")  # recorded, to read the reports again
 QUEUED, TO_FILL = "DDEBF7", "FFE699"  # the colours of a row in the queue, and of a cell that is due
 
 
 @dataclass(repr=False)
 class Sheet:
-    """`reading` holds the options by which the reports were read, so that they can be read again."""
+    """What `code_file` writes to `path`, from reports that are read by `layout`."""
 
     path: Path
     model: Model
-    tasks: list[Task]
     review: Review
     titles: Titles
-    reading: dict[str, str | None]
-    keep: list[str]
+    layout: Layout
     include_text: bool
     # It names the batch.
     made: str = field(default_factory=lambda: datetime.now().isoformat(" ", "microseconds"))
 
     def columns(self) -> Columns:
+        tasks = [self.model.specs[name] for name in self.review.targets]
+
         def of(*endings: str) -> list[tuple[str, type]]:
-            return [(task.name + end, _kind(task, end)) for task in self.tasks for end in endings]
+            return [(task.name + end, _kind(task, end)) for task in tasks for end in endings]
 
         # What a coder needs for each task comes first, so that it is on the first screen.
         columns = [("id", str), ("row", int), *of("", "_needs_review", "_coder"), ("review_reason", str)]
         if self.include_text:
             columns += [(TEXT, str), *of("_evidence")]
         columns += [("needs_review", bool), ("audit_sample", bool)]
-        columns += [(name, str) for name in self.keep]
-        if self.reading["facility"]:
+        columns += [(name, str) for name in self.layout.keep]
+        if self.layout.facility:
             columns.append(("facility", str))
         columns += of(*DETAILS)
         columns.append(("model_id", str))
@@ -67,7 +69,7 @@ class Sheet:
         columns.append((RECORD, str))
         # A task may be `ID` beside `id`; only kept columns are compared without case.
         exact, folded = Counter(name for name, _ in columns), Counter(fold(name) for name, _ in columns)
-        if taken := [name for name in self.keep if folded[fold(name)] > 1]:
+        if taken := [name for name in self.layout.keep if folded[fold(name)] > 1]:
             raise InputError(
                 f"The output has a column {taken[0]!r} of its own. Leave that out of keep, or rename it."
             )
@@ -95,8 +97,8 @@ class Sheet:
         row |= {"needs_review": bool(reason), "review_reason": reason}
         row |= {"audit_sample": promised["audit"], "notice": SYNTHETIC, "facility": document.facility}
         row |= document.kept
-        for task in self.tasks:
-            name = task.name
+        for name in self.review.targets:
+            task = self.model.specs[name]
             row |= {f"{name}_needs_review": bool(reasons[name]), f"{name}_confidence": 0.0}
             if found:
                 row |= self._candidates(task, answer[name], answer[f"{name}_confidence"], found[name])
@@ -104,8 +106,8 @@ class Sheet:
                     row[f"{name}_evidence"] = phrases(self.model, document.text, name, listed(answer[name]))
         # In every row, so that it survives sorting, a change of format and the loss of the other sheets.
         record = {"id": document.id, "row": document.row, "text": text_mark(document.text), "made": self.made}
-        record |= promised | {"keep": self.keep, "copy": copy_mark(document.text)}
-        record["reading"] = {option: value for option, value in self.reading.items() if value}
+        record |= promised | {"keep": self.layout.keep, "copy": copy_mark(document.text)}
+        record["reading"] = {option: value for option in READING if (value := getattr(self.layout, option))}
         return row | {RECORD: json.dumps(record, separators=(",", ":"))}
 
     def _candidates(self, task: Task, answer: Any, confidence: float, found: np.ndarray) -> dict[str, Any]:
@@ -179,7 +181,7 @@ class Sheet:
             ("Cut-off for whole reports", review.report_cutoff or "none"),
         ]
         for task, target in review.targets.items():
-            used = sorted(review.used[task], key=lambda least: 2 if least is None else least)
+            used = sorted(review.cutoffs(task), key=lambda least: 2 if least is None else least)
             cutoffs = ", ".join("always by hand" if least is None else f"{least:.6f}" for least in used)
             lines += [(f"{task}: target", target), (f"{task}: cut-off", cutoffs)]
         lines += [(f"Reason: {reason}", advice) for reason, advice in LOOK_FOR.items()]

@@ -29,6 +29,7 @@ from nbhelpers.terms.features import Features
 from nbhelpers.terms.linear import LinearModel
 from nbhelpers.terms.per_label import PerLabelRunner
 from nbhelpers.terms.svm import Svm
+from nbhelpers.terms.term_model import TermModel
 from nbhelpers.terms.trees import TreeModel, grow
 
 FEWEST_FOR_TREES = 10  # cases of a label; with fewer it has keywords only
@@ -139,23 +140,17 @@ class SecondStage:
 
 
 @dataclass(eq=False, repr=False)
-class Autocoder:
+class Autocoder(TermModel):
     """`cases` holds each task's count of training cases by label."""
 
     keywords: LinearModel
     trees: TreeModel
     cases: dict[str, np.ndarray]
     stage: SecondStage
-    methods = ("terms",)
-    layers = range(0)
 
     def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         margins, logits = self.keywords.logits(texts), self.trees.logits(texts)
         return self.stage.logits({t: own_evidence(margins[t], logits[t], n) for t, n in self.cases.items()})
-
-    def probabilities(self, texts: Sequence[PreparedText], tasks: Sequence[Task]) -> dict[str, np.ndarray]:
-        logits = self.logits([text.shown for text in texts])
-        return {task.name: task.probabilities(logits[task.name]) for task in tasks}
 
     def attribute(
         self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None

@@ -1,5 +1,6 @@
 import io
 import zipfile
+from collections import Counter
 
 import docx
 import pandas as pd
@@ -15,12 +16,13 @@ import nbhelpers as nb
 from nbhelpers.data.rtf import EMBEDDED, FOOTNOTE, FORM, HIDDEN, SCAN, STRUCK
 from nbhelpers.files import formats
 from nbhelpers.files.documents import read_documents
+from nbhelpers.files.rows import Layout
 
 GLYPHS = "characters without a meaning"
 
 
 def texts(source):
-    return {each.id: each.problem or each.text for each in read_documents(source)}
+    return {each.id: each.problem or each.text for each in read_documents(source, Layout(), Counter())}
 
 
 def read(path):
@@ -196,7 +198,7 @@ def test_markup_reads_as_it_shows_or_says_why_not(tmp_path, name, content, expec
 
 def test_rtf_in_a_cell_is_doubted_as_a_file_of_it_is():
     frame = pd.DataFrame({"text": [r"{\rtf1 {\deleted Left}Right}", r"{\rtf1 Right}"]})
-    assert [document.problem for document in read_documents(frame)] == [STRUCK, ""]
+    assert [document.problem for document in read_documents(frame, Layout(), Counter())] == [STRUCK, ""]
 
 
 TYPED = "BT /F 11 Tf 50 700 Td (Side:) Tj ET "

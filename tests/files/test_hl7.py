@@ -14,7 +14,7 @@ from nbhelpers.files import messages
 from nbhelpers.files.documents import read_documents
 from nbhelpers.files.history import NOT_FINAL, UNCLEAR, WITHDRAWN
 from nbhelpers.files.messages import CONTINUED, CORRECTED
-from nbhelpers.files.rows import TWO_PATIENTS
+from nbhelpers.files.rows import TWO_PATIENTS, Layout
 
 UNREAD = "an attachment or result that can't be read"
 FINAL, GROSS, ADDENDUM = "22637-3^Final diagnosis^LN", "22634-0^Gross^LN", "35265-8^Addendum^LN"
@@ -44,8 +44,9 @@ def feed(folder, *parts, name="feed.hl7"):
     return folder / name
 
 
-def texts(source, **options):
-    return {each.id: each.text or each.problem for each in read_documents(source, **options)}
+def texts(source, notes=None, **options):
+    documents = read_documents(source, Layout(**options), Counter() if notes is None else notes)
+    return {each.id: each.text or each.problem for each in documents}
 
 
 def noted(notes, words):
@@ -71,7 +72,8 @@ def test_messages_as_interfaces_save_them_alone_or_in_a_folder(tmp_path, name):
     (tmp_path / name).write_bytes(FEEDS[name])
     for source in tmp_path / name, tmp_path:
         assert [
-            (d.id, d.patient, d.facility, d.kept, d.text) for d in read_documents(source, keep=["Date"])
+            (d.id, d.patient, d.facility, d.kept, d.text)
+            for d in read_documents(source, Layout(keep=["Date"]), Counter())
         ] == [
             (
                 "S1",
@@ -198,7 +200,7 @@ HISTORIES = {
 def test_what_stands_of_a_report_in_any_order_of_arrival(tmp_path, name):
     parts, text, problem = HISTORIES[name]
     for order in permutations(parts):
-        [report] = read_documents(feed(tmp_path, *order))
+        [report] = read_documents(feed(tmp_path, *order), Layout(), Counter())
         lines = [
             line
             for line in report.text.split("\n")
@@ -228,7 +230,10 @@ def any_message(draw, statuses="FFCCPAX", own="FFFCWP"):
 
 
 def reports(folder, parts):
-    return {d.id: (d.text, d.problem, d.patient, d.facility) for d in read_documents(feed(folder, *parts))}
+    return {
+        d.id: (d.text, d.problem, d.patient, d.facility)
+        for d in read_documents(feed(folder, *parts), Layout(), Counter())
+    }
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -273,7 +278,9 @@ def test_laboratories_are_told_apart_by_clia_and_patients_by_their_numbers(tmp_p
         [r"MSH|^~\&|||||||ACK"],
         ["MSH|"],
     )
-    assert [(d.id, d.facility, d.text[-1:], d.problem) for d in read_documents(path)] == [
+    assert [
+        (d.id, d.facility, d.text[-1:], d.problem) for d in read_documents(path, Layout(), Counter())
+    ] == [
         ("one", "Mercy", "b", CORRECTED),
         ("unnumbered", "Mercy", "b", CORRECTED),
         ("two (City 2)", "City 2", "a", ""),
@@ -299,7 +306,10 @@ def test_each_message_is_read_in_the_character_set_that_it_names(tmp_path):
 
     parts = ("S1", "8859/2", "iso8859-2"), ("S2", "UNICODE UTF-8", "utf-8"), ("S3", "UNICODE UTF-8", "cp1250")
     (tmp_path / "feed.hl7").write_bytes(b"".join(encoded(*part) for part in parts))
-    assert [(d.text.split()[-1], d.problem[:6]) for d in read_documents(tmp_path / "feed.hl7")] == [
+    assert [
+        (d.text.split()[-1], d.problem[:6])
+        for d in read_documents(tmp_path / "feed.hl7", Layout(), Counter())
+    ] == [
         ("sączek", ""),
         ("sączek", ""),
         ("s⍰czek", "a byte"),
@@ -336,7 +346,7 @@ def test_a_cut_batch_is_noted_and_what_is_no_feed_is_refused(tmp_path, monkeypat
 def test_memory_stays_far_below_the_size_of_the_feed(tmp_path):
     path = feed(tmp_path, *(message(n, "word " * 20_000) for n in range(250)))
     tracemalloc.start()
-    count = sum(1 for _ in read_documents(path))
+    count = sum(1 for _ in read_documents(path, Layout(), Counter()))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 250
@@ -356,7 +366,7 @@ def test_labels_are_joined_by_id_and_strays_are_located(tmp_path):
     assert corpus.notes["Reports whose id is not in codes.csv (message 3)"] == 1
     assert corpus.notes["Ids in codes.csv without a report (row 3)"] == 1
     assert nb.load_corpus(path, labels="Site", date="date", **options).dates[0] == pd.Timestamp("2024-01-31")
-    coding = read_documents(path, tasks={"Site": "single"}, keep=["ICD", "MRN"], **options)
+    coding = read_documents(path, Layout(tasks={"Site": "single"}, keep=["ICD", "MRN"], **options), Counter())
     assert [(d.labels, d.kept) for d in coding][1:] == [
         ({"Site": "C18"}, {"ICD": "a", "MRN": "8"}),
         ({}, {"ICD": "", "MRN": "007"}),
@@ -394,16 +404,18 @@ def test_a_table_that_does_not_fit_is_refused(tmp_path, table, options, error):
 
 def test_public_samples(real_data):
     samples = real_data / "formats"
-    reports = list(read_documents(samples / "hl7" / "hl7_samples_from_official_documentation.txt"))
+    reports = list(
+        read_documents(samples / "hl7" / "hl7_samples_from_official_documentation.txt", Layout(), Counter())
+    )
     assert [each.id for each in reports] == ["06-123456-MH", "97 810430"]
     assert (reports[0].patient, reports[0].facility) == ("00466144", "INDEPENDENT LAB SERVICES")
     assert not any(word in each.text for each in reports for word in ("McMuffin", "Overshoot", "\\", "<CR>"))
     for kind, count in ("rtf", 4), ("docx", 2):
-        reports += read_documents(samples / kind)
+        reports += read_documents(samples / kind, Layout(), Counter())
         assert len(texts(samples / kind)) == count
     assert not any(each.problem for each in reports)
     # These say that they are preliminary, or hold only an empty attachment.
-    assert Counter(each.problem for each in read_documents(samples / "hl7")) == {
+    assert Counter(each.problem for each in read_documents(samples / "hl7", Layout(), Counter())) == {
         "": 2,
         NOT_FINAL: 3,
         UNREAD: 1,
@@ -412,7 +424,7 @@ def test_public_samples(real_data):
 
 def test_known_faults_of_other_readers(real_data):
     for case in pd.read_csv(real_data / "formats" / "cases.csv", keep_default_na=False).itertuples():
-        for report in read_documents(real_data / "formats" / "cases" / case.file):
+        for report in read_documents(real_data / "formats" / "cases" / case.file, Layout(), Counter()):
             if report.problem:
                 assert case.review_with_its_cause_is_right == "yes", case.file
             else:

@@ -18,6 +18,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.files import textfile
 from nbhelpers.files.documents import read_documents
 from nbhelpers.files.reader import read_rows
+from nbhelpers.files.rows import Layout
 
 HEADER = ["Accession", "Report", "Site"]
 ROWS = [["000123", 'Margin 4 µm – clear; "no" tumour,\nsecond line', "8140/3"], ["0040", "NA", "250.10"]]
@@ -271,7 +272,7 @@ def test_a_line_past_the_limit_is_refused_without_being_held(tmp_path, monkeypat
     path = saved(tmp_path, name, gzip.compress(b"x" * 10**7))
     tracemalloc.start()
     with pytest.raises(InputError, match="line 1: it has over 1,000 characters"):
-        list(read_documents(path))
+        list(read_documents(path, Layout(), Counter()))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10**6

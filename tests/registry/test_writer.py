@@ -1,6 +1,7 @@
 import csv
 import tempfile
 import uuid
+from collections import Counter
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -13,6 +14,7 @@ from openpyxl.utils.escape import unescape
 
 from nbhelpers.errors import InputError
 from nbhelpers.files.documents import read_documents
+from nbhelpers.files.rows import Layout
 from nbhelpers.registry import writer
 from nbhelpers.registry.writer import table_writer
 
@@ -58,7 +60,8 @@ def test_the_reader_takes_sets_of_labels_back(tmp_path, suffix):
     sets = [["0040", "250.10"], ["Adenoma", "Carcinoma, NOS"], ["[x]"], [], None]
     path = write(tmp_path / f"a{suffix}", {"text": str, "codes": list}, [["x", each] for each in sets])
     assert [
-        each.labels["codes"] for each in read_documents(path, text="text", tasks={"codes": "multi"})
+        each.labels["codes"]
+        for each in read_documents(path, Layout(text="text", tasks={"codes": "multi"}), Counter())
     ] == sets
 
 

@@ -1,7 +1,6 @@
 """MIMIC-III and MIMIC-IV: a document a hospital stay, labelled with the stay's ICD codes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +11,9 @@ from nbhelpers.data.corpus import Corpus
 from nbhelpers.data.datasets.mimic_files import read_chunks, read_split, require_table
 from nbhelpers.data.datasets.mimic_labels import Labelling, label_stays, read_codes, read_dictionary
 from nbhelpers.errors import InputError
+
+# What orders a stay's notes: whether one is an addendum, then its date and number.
+_ORDER = {"mimic3": ["description", "chartdate", "row_id"], "mimic4": ["note_type", "charttime", "note_seq"]}
 
 
 def load_mimic3(
@@ -31,8 +33,7 @@ def load_mimic3(
     labelling = Labelling(9, category_rule, top_codes, min_code_count)
     folders = [Path(data_dir).expanduser()]
     path = require_table("NOTEEVENTS", folders, remedy="Set data_dir to PhysioNet's mimiciii/1.4 folder.")
-    counts: Counter[str] = Counter()
-    return _corpus("mimic3", folders, _mimic3_notes(path, counts), labelling, split_file, counts)
+    return _corpus("mimic3", folders, path, labelling, split_file)
 
 
 def load_mimic4(
@@ -54,43 +55,19 @@ def load_mimic4(
     path = require_table(
         "discharge", [notes / "note", notes], remedy="Set notes_dir to PhysioNet's mimic-iv-note/2.2 folder."
     )
-    return _corpus("mimic4", [root / "hosp", root], _mimic4_notes(path), labelling, split_file, Counter())
-
-
-def _mimic3_notes(path: Path, counts: Counter[str]) -> Iterator[pd.DataFrame]:
-    """Chunks of discharge notes: hadm_id, subject_id, text, addendum, date, number."""
-    needed = ["subject_id", "hadm_id", "category", "text"]
-    for chunk in read_chunks(path, needed, optional=["description", "chartdate", "row_id", "iserror"]):
-        notes = chunk[chunk["category"].str.strip().str.lower() == "discharge summary"]
-        wrong = notes["iserror"] == "1"
-        counts["Notes left out: marked as errors"] += int(wrong.sum())
-        notes = notes[~wrong].rename(columns={"chartdate": "date", "row_id": "number"})
-        yield notes.assign(addendum=notes["description"].str.strip().str.lower() == "addendum")
-
-
-def _mimic4_notes(path: Path) -> Iterator[pd.DataFrame]:
-    """The same columns as _mimic3_notes."""
-    for chunk in read_chunks(
-        path, ["subject_id", "hadm_id", "text"], optional=["note_type", "charttime", "note_seq"]
-    ):
-        notes = chunk.rename(columns={"charttime": "date", "note_seq": "number"})
-        yield notes.assign(addendum=notes["note_type"] == "AD")
+    return _corpus("mimic4", [root / "hosp", root], path, labelling, split_file)
 
 
 def _corpus(
-    name: str,
-    folders: list[Path],
-    notes: Iterable[pd.DataFrame],
-    labelling: Labelling,
-    split_file: str | Path | None,
-    counts: Counter[str],
+    name: str, folders: list[Path], notes: Path, labelling: Labelling, split_file: str | Path | None
 ) -> Corpus:
+    counts: Counter[str] = Counter()
     # The small files come first, so that a fault in one is reported before gigabytes of notes are read.
     listed = read_split(Path(split_file).expanduser()) if split_file else None
     codes = read_codes(name, folders, labelling.version, counts)
     dictionary = read_dictionary(name, folders, labelling.version)
 
-    documents = _documents(notes, set(codes["id"].unique()), counts)
+    documents = _documents(name, notes, set(codes["id"].unique()), counts)
     if documents.empty:
         raise InputError(
             f"No discharge summary belongs to a stay with ICD-{labelling.version} codes in {folders[-1]}. "
@@ -109,22 +86,29 @@ def _corpus(
         tasks=dict.fromkeys(labels.columns, "multi"),
         titles=titles,
         split=split,
-        notes={sentence: count for sentence, count in counts.items() if count},
+        notes=dict(+counts),
     )
 
 
-def _documents(chunks: Iterable[pd.DataFrame], coded: set[str], counts: Counter[str]) -> pd.DataFrame:
+def _documents(name: str, path: Path, coded: set[str], counts: Counter[str]) -> pd.DataFrame:
     """id, patient, text for the `coded` stays: reports, then addenda, each in the order of writing."""
     notes = defaultdict(list)
     patients = {}
     uncoded = set()
-    for chunk in chunks:
-        columns = chunk[["hadm_id", "subject_id", "addendum", "date", "number", "text"]]
-        for stay, patient, addendum, date, number, text in columns.itertuples(index=False):
-            if not (stay and patient and text.strip()):
+    needed = ["hadm_id", "subject_id", "text"]
+    mixed = ["category"] if name == "mimic3" else []  # its table holds every kind of note
+    optional = [*_ORDER[name], "iserror"]
+    for chunk in read_chunks(path, needed + mixed, optional=optional):
+        if mixed:
+            chunk = chunk[chunk["category"].str.strip().str.lower() == "discharge summary"]
+        for stay, patient, text, kind, date, number, error in chunk[needed + optional].to_numpy():
+            if error == "1":
+                counts["Notes left out: marked as errors"] += 1
+            elif not (stay and patient and text.strip()):
                 counts["Notes left out: no stay, no patient or no text"] += 1
             elif stay in coded:
                 patients[stay] = patient
+                addendum = kind.strip().lower() in ("addendum", "ad")
                 notes[stay].append((addendum, date, number.zfill(20), text))  # padded, so 9 sorts before 10
             else:
                 uncoded.add(stay)
