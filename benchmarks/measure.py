@@ -33,14 +33,16 @@ def megabytes(field: str = "VmHWM") -> float:
     """This process's peak memory so far (Linux only)."""
     if sys.platform != "linux":
         return float("nan")
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    return (
+        int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 1024
+    )
 
 
 def with_peak(work: Work) -> tuple[Any, float]:
     """The work's result, and the most megabytes that it held beyond what was held before."""
     if sys.platform == "linux":
         ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
+        Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")
     before = megabytes("VmRSS")
     return work(), megabytes() - before
 

@@ -56,21 +56,24 @@ def jupyterlab(folder):
     for name, values in LAB_SETTINGS.items():
         path = Path(own["JUPYTERLAB_SETTINGS_DIR"], f"@jupyterlab/{name}.jupyterlab-settings")
         path.parent.mkdir(parents=True)
-        path.write_text(json.dumps(values))
+        path.write_text(json.dumps(values), encoding="utf-8")
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     log = folder / ".jupyter" / "server.log"
-    with log.open("w") as stream:
+    with log.open("w", encoding="utf-8") as stream:
         command = [sys.executable, "-m", "jupyterlab", *options]
         server = subprocess.Popen(command, cwd=folder, env=os.environ | own, stdout=stream, stderr=stream)
     try:
         deadline = time.monotonic() + PATIENCE
-        while "is running at" not in log.read_text():
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+        while "is running at" not in log.read_text(encoding="utf-8"):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text(encoding="utf-8")
             time.sleep(0.2)
         (record,) = Path(own["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json")
-        yield f"http://127.0.0.1:{json.loads(record.read_text())['port']}", own["JUPYTER_TOKEN"]
+        yield (
+            f"http://127.0.0.1:{json.loads(record.read_text(encoding='utf-8'))['port']}",
+            own["JUPYTER_TOKEN"],
+        )
     finally:
         server.terminate()
         with suppress(subprocess.TimeoutExpired):  # it can hang on a kernel that has just restarted
@@ -188,13 +191,13 @@ def test_a_failed_run_all_shows_the_failure_and_no_value_of_the_run_before(chrom
     notebook = of_one_cell("from nbhelpers import chapter\nchapter.start(globals())")
     sources = ["value = int(open('input.txt').read())", *["print('value is', value)"] * 60]
     notebook.cells += map(nbformat.v4.new_code_cell, sources)
-    (tmp_path / "input.txt").write_text("7")
+    (tmp_path / "input.txt").write_text("7", encoding="utf-8")
 
     with opened(notebook, tmp_path, chromium) as page:
         run_all(page)
         values = page.locator(".jp-OutputArea").get_by_text("value is 7")
         expect(values).to_have_count(60)
-        (tmp_path / "input.txt").write_text("seven")
+        (tmp_path / "input.txt").write_text("seven", encoding="utf-8")
         page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
         expect(page.locator(".jp-OutputArea").get_by_text("invalid literal")).to_be_in_viewport()
         page.wait_for_function(IDLE)

@@ -71,7 +71,7 @@ def test_every_link_leads_somewhere(page):
 def submit(script, arguments, folder, **slurm):
     """Run a script with an `srun` that prints its arguments, one a line."""
     for name, body in {"srun": 'printf "%s\\n" "$@"', "scontrol": "echo first; echo second"}.items():
-        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n", encoding="utf-8")
         (folder / name).chmod(0o755)
     environment = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
     environment |= {f"SLURM_{name.upper()}": str(value) for name, value in slurm.items()}

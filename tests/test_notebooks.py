@@ -194,18 +194,18 @@ def running(folder, notebooks, parameters, extras=True, **environment):
     startup.mkdir(parents=True)
     (startup / "record.py").write_text(RECORD_FIGURE_TEXT.format(path=str(folder / "figures.txt")), "utf-8")
     if not extras:
-        (startup / "plain.py").write_text(WITHOUT_EXTRAS)
+        (startup / "plain.py").write_text(WITHOUT_EXTRAS, encoding="utf-8")
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "1")
     environment = {**os.environ, **threads, "IPYTHONDIR": str(folder / "ipython"), **environment}
     given = json.dumps({"study_dir": "study", **parameters})
     command = [sys.executable, "-m", "nbhelpers", "run", *map(str, notebooks), "-y", given]
     with (
-        (folder / "terminal.txt").open("w") as terminal,
+        (folder / "terminal.txt").open("w", encoding="utf-8") as terminal,
         subprocess.Popen(command, cwd=folder, env=environment, stdout=terminal, stderr=terminal) as process,
     ):
 
         def finish():
-            assert process.wait() == 0, (folder / "terminal.txt").read_text()[-3000:]
+            assert process.wait() == 0, (folder / "terminal.txt").read_text(encoding="utf-8")[-3000:]
             return folder / "study"
 
         try:
@@ -334,7 +334,7 @@ def test_a_reader_reproduces_a_part_of_the_plan_and_sees_it_beside_ours(tmp_path
         pd.DataFrame(clinical | {"pathologic_N": "N" + number}).to_csv(sep="\t", index=False).splitlines()
     )
     for place, name in enumerate(sorted(tcga.SHA256.keys() - {tcga.REPORTS})):
-        (data / name).write_text("\n".join([header] * 3 + rows[place::32]))
+        (data / name).write_text("\n".join([header] * 3 + rows[place::32]), encoding="utf-8")
 
     parameters = {"results_dir": "mine", "preset": "smoke", "encoder": plain_encoder, "subset": "all"}
     parameters |= {"only": ["length"], "seeds": [5]}
@@ -384,7 +384,7 @@ def test_three_months_of_the_guide(tmp_path, monkeypatch, capfd):
     )
     run = nb.Study.create("study", corpus, preset="smoke").train("keywords")
     Path("study/choice.json").write_text(
-        json.dumps({"run": run.path.name, "tasks": run.tasks, "target": 0.8})
+        json.dumps({"run": run.path.name, "tasks": run.tasks, "target": 0.8}), encoding="utf-8"
     )
     Path("new").mkdir()
 

@@ -27,7 +27,7 @@ def test_a_rate_belongs_to_its_encoder(preset, tmp_path):
     assert rate("bert-base") == rate("modernbert") == rate("someone/else") <= 5e-5
     assert rate("bert-base") < rate("minilm") < rate("bert-tiny") == rate(config.ENCODERS["bert-tiny"])
     for name, width in {"bert-tiny": 128, "minilm": 384, "bert-base": 768}.items():
-        (tmp_path / "config.json").write_text(f'{{"hidden_size": {width}}}')
+        (tmp_path / "config.json").write_text(f'{{"hidden_size": {width}}}', encoding="utf-8")
         assert rate(tmp_path) == rate(name)
     assert rate("bert-base", learning_rate=0.5) == 0.5
 

@@ -9,12 +9,14 @@ from nbhelpers.storage import FORMAT, digest, read_record, staged, write_record
 def test_a_file_takes_its_name_only_when_whole(tmp_path):
     target = tmp_path / "new" / "file"
     with staged(target) as draft:
-        draft.write_text("first")
+        draft.write_text("first", encoding="utf-8")
         assert not target.exists()
     with pytest.raises(KeyboardInterrupt), staged(target) as draft:
-        draft.write_text("half of the sec")
+        draft.write_text("half of the sec", encoding="utf-8")
         raise KeyboardInterrupt
-    assert [(file.name, file.read_text()) for file in target.parent.iterdir()] == [("file", "first")]
+    assert [(file.name, file.read_text(encoding="utf-8")) for file in target.parent.iterdir()] == [
+        ("file", "first")
+    ]
 
 
 def test_a_folder_that_fails_leaves_nothing(tmp_path):

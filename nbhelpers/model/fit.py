@@ -26,7 +26,7 @@ SCORED = ("val", "test")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitJob:
-    """`work` is a folder for checkpoints, `title` the run's name, and `own` a user's estimator or answers."""
+    """`work` is a folder for checkpoints, and `title` the run's name."""
 
     model: str
     seed: int
@@ -35,7 +35,6 @@ class FitJob:
     data: StudyData
     work: Path
     title: str
-    own: Any = None
 
     @cached_property
     def view(self) -> View:

@@ -15,7 +15,7 @@ from nbhelpers.data.copies import linked_patients, text_hashes
 from nbhelpers.data.corpus import Corpus, Names, as_names, label_set
 from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.study.run import Run
-from nbhelpers.study.scoring import Entry, Sample, grouped
+from nbhelpers.study.scoring import Contender, Sample, grouped
 from nbhelpers.study.study import Study
 
 VAL_PARTS = 6  # one part in so many of what a fold does not test on is its val split
@@ -111,7 +111,7 @@ class Folds:
         table = sample.compare(list(sample.twins), against, as_names(metrics) or None, pool_seeds=True)
         return self._titled(table)
 
-    def _methods(self, names: Names) -> dict[str, list[tuple[Entry, ...]]]:
+    def _methods(self, names: Names) -> dict[str, list[tuple[Contender, ...]]]:
         """By name, for each of a method's seeds, its run in every fold."""
         by_fold = [grouped([*study.runs, "majority"], pool_seeds=True) for study in self.studies]
         finished = [name for name in by_fold[0] if all(name in methods for methods in by_fold)]
@@ -121,7 +121,7 @@ class Folds:
         refuse_unknown("method that every fold has trained:", wanted, finished)
         return {name: list(zip(*(methods[name] for methods in by_fold), strict=False)) for name in wanted}
 
-    def _sample(self, methods: Mapping[str, list[tuple[Entry, ...]]], tasks: Names) -> "_AllFolds":
+    def _sample(self, methods: Mapping[str, list[tuple[Contender, ...]]], tasks: Names) -> "_AllFolds":
         first = self.studies[0]
         refuse_unknown("task", as_names(tasks), first.tasks)
         twins = {runs[0]: runs for seeds in methods.values() for runs in seeds}
@@ -138,9 +138,9 @@ class _AllFolds(Sample):
     """A run of the first fold stands for its `twins`, one in each fold."""
 
     studies: Sequence[Study]
-    twins: Mapping[Entry, tuple[Entry, ...]]
+    twins: Mapping[Contender, tuple[Contender, ...]]
 
-    def predictions(self, entry: Entry, name: str) -> Predictions:
+    def predictions(self, entry: Contender, name: str) -> Predictions:
         pairs = zip(self.studies, self.twins[entry], strict=True)
         return join_folds([Sample(study.data, "test", [name]).predictions(run, name) for study, run in pairs])
 

@@ -14,7 +14,7 @@ from nbhelpers.errors import InputError
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.study.run import Run
 
-Entry = Run | Literal["majority"]
+Contender = Run | Literal["majority"]
 
 _SCORES = ["run", "model", "encoder", "seed", "task", "split", "n", "metric", "value", "low", "high"]
 _DIFFERENCES = ["run", "reference", "task", "metric", "difference", "low", "high", "p_adjusted"]
@@ -29,7 +29,7 @@ class Sample:
     tasks: Sequence[str]
     ids: Any = None
 
-    def scores(self, entries: Sequence[Entry], metrics: Any, pool_seeds: bool) -> pd.DataFrame:
+    def scores(self, entries: Sequence[Contender], metrics: Any, pool_seeds: bool) -> pd.DataFrame:
         tables = []
         for name, seeds in grouped(entries, pool_seeds).items():
             first = seeds[0]
@@ -46,7 +46,7 @@ class Sample:
         return table.drop(columns="seed" if pool_seeds else "seeds")
 
     def compare(
-        self, entries: Sequence[Entry], reference: Entry | None, metrics: Any, pool_seeds: bool
+        self, entries: Sequence[Contender], reference: Contender | None, metrics: Any, pool_seeds: bool
     ) -> pd.DataFrame:
         groups = grouped([*entries, reference] if reference else entries, pool_seeds)
         tables = []
@@ -73,7 +73,7 @@ class Sample:
         counts = {task: label_counts(self.predictions("majority", task)) for task in self.tasks}
         return pd.DataFrame.from_dict(counts, orient="index").rename_axis("task")
 
-    def predictions(self, entry: Entry, name: str) -> Predictions:
+    def predictions(self, entry: Contender, name: str) -> Predictions:
         if isinstance(entry, Run):
             return entry.scored(name, self.split, self.ids)
         documents = self.data.documents.assign(**{name: self.data.counted(name)})
@@ -85,7 +85,7 @@ class Sample:
         like = predictions(task, blank, labels_of(documents[name]), documents["patient"])
         return majority(like, [value for value in self.data.truth(name, "train") if value is not None])
 
-    def _trained(self, seeds: Sequence[Entry], task: str, as_method: bool) -> Trained:
+    def _trained(self, seeds: Sequence[Contender], task: str, as_method: bool) -> Trained:
         first = seeds[0]
         luck = as_method and isinstance(first, Run) and first.has_luck
         if luck and isinstance(first, Run) and first.request.family == "ensemble":
@@ -93,13 +93,13 @@ class Sample:
         return Trained([[self.predictions(entry, task)] for entry in seeds], luck)
 
 
-def grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]]:
+def grouped(entries: Sequence[Contender], pool_seeds: bool) -> dict[str, list[Contender]]:
     """By name: each run alone or, pooled, with those whose request differs only in the seed."""
-    groups: dict[object, list[Entry]] = {}
+    groups: dict[object, list[Contender]] = {}
     for entry in dict.fromkeys(entries):
         key = entry.method_id if pool_seeds and isinstance(entry, Run) else entry
         groups.setdefault(key, []).append(entry)
-    named: dict[str, list[Entry]] = {}
+    named: dict[str, list[Contender]] = {}
     for seeds in groups.values():
         first = seeds[0]
         if isinstance(first, Run):
@@ -109,11 +109,11 @@ def grouped(entries: Sequence[Entry], pool_seeds: bool) -> dict[str, list[Entry]
     return named
 
 
-def _covers(entry: Entry, task: str) -> bool:
+def _covers(entry: Contender, task: str) -> bool:
     return not isinstance(entry, Run) or task in entry.tasks
 
 
-def _best_on_val(groups: Mapping[str, list[Entry]], task: str) -> str | None:
+def _best_on_val(groups: Mapping[str, list[Contender]], task: str) -> str | None:
     """A run without a val score is the reference only if no other has one."""
     val = {
         name: np.nan_to_num(np.mean(scores), nan=-1)

@@ -27,7 +27,7 @@ from nbhelpers.study.creating import fingerprint, refuse_another, store
 from nbhelpers.study.ensemble import choose_members
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import Run, finished_runs
-from nbhelpers.study.scoring import Entry, Sample
+from nbhelpers.study.scoring import Contender, Sample
 from nbhelpers.study.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -466,14 +466,14 @@ class Study:
             )
         return Sample(self.data, split, self._chosen(tasks), chosen)
 
-    def _entries(self, runs: Runs, split: str) -> list[Entry]:
-        known: dict[str, Entry] = {
+    def _entries(self, runs: Runs, split: str) -> list[Contender]:
+        known: dict[str, Contender] = {
             "majority": "majority",
             **{run.name: run for run in finished_runs(self.path)},
         }
         if runs is None and not self.runs:
             raise InputError("This study has no finished run yet. Run one of notebooks 02 to 07 first.")
-        entries: list[Entry] = []
+        entries: list[Contender] = []
         if runs is None:
             runs = [run for run in self.runs if split in run.splits]
         for run in [runs] if isinstance(runs, Run | str) else runs:

@@ -126,9 +126,11 @@ def test_pasted_text_is_explained_and_exported_as_text(study, panel):
     assert panel.next.disabled and panel.previous.disabled and "under 25% of the largest" in panel.view.value
     panel.export.click()
     (page,) = (study.path / "views").iterdir()
-    assert page.name in panel.message.value and panel.view.value in page.read_text()
+    assert page.name in panel.message.value and panel.view.value in page.read_text(encoding="utf-8")
     assert f'{b64encode(page.read_bytes()).decode()}" download="{page.name}"' in panel.message.value
-    assert "Your own text" in page.read_text() and "<script" not in page.read_text()
+    assert "Your own text" in page.read_text(encoding="utf-8") and "<script" not in page.read_text(
+        encoding="utf-8"
+    )
 
 
 def test_a_failure_shows_a_message_and_the_next_change_works(panel, monkeypatch):

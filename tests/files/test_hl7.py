@@ -40,7 +40,9 @@ def edited(segments, old, new):
 
 
 def feed(folder, *parts, name="feed.hl7"):
-    (folder / name).write_text("".join(f"{segment}\r" for part in parts for segment in part), newline="")
+    (folder / name).write_text(
+        "".join(f"{segment}\r" for part in parts for segment in part), newline="", encoding="utf-8"
+    )
     return folder / name
 
 
@@ -355,7 +357,9 @@ def test_memory_stays_far_below_the_size_of_the_feed(tmp_path):
 
 def test_labels_are_joined_by_id_and_strays_are_located(tmp_path):
     path = feed(tmp_path, TWO, message("S3", "Skin"))
-    (tmp_path / "codes.csv").write_text("Accession,Site,ICD\nS2,C18,a\nS9,C50,\nS1,C34,b\nS2,C18,c\n")
+    (tmp_path / "codes.csv").write_text(
+        "Accession,Site,ICD\nS2,C18,a\nS9,C50,\nS1,C34,b\nS2,C18,c\n", encoding="utf-8"
+    )
     options = {"table": tmp_path / "codes.csv", "id": "Accession"}
     corpus = nb.load_corpus(path, labels="Site", multilabels="ICD", blank_as_label="Site", **options)
     assert corpus.documents.drop(columns="text").to_numpy().tolist() == [
@@ -453,7 +457,7 @@ def test_a_doubtful_report_stays_out_of_training_and_goes_to_review_with_its_cau
 
     (month := tmp_path / "month").mkdir()
     feed(month, TWO, *doubtful)
-    (month / "edited.rtf").write_text(r"{\rtf1 {\deleted Left lung}Colon}")
+    (month / "edited.rtf").write_text(r"{\rtf1 {\deleted Left lung}Colon}", encoding="utf-8")
     rows = coded(month, "month.csv", keep="MRN")
     assert rows[["id", "Site", "MRN", "facility"]].to_numpy().tolist() == [
         ["edited", "", "", ""],

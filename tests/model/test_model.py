@@ -89,7 +89,7 @@ def test_a_well_formed_edit_is_refused_and_a_new_layout_is_not(copy, edit_json):
 
 
 def test_any_missing_or_unfit_field_is_refused(copy, edit_json):
-    whole = (copy / "model.json").read_text()
+    whole = (copy / "model.json").read_text(encoding="utf-8")
     record = json.loads(whole)
     changes = [
         lambda r: r.update(model="bert-mean-pool"),
@@ -106,7 +106,7 @@ def test_any_missing_or_unfit_field_is_refused(copy, edit_json):
             changes.append(lambda r, part=part, key=key: part(r).pop(key))
             changes.append(lambda r, part=part, key=key: part(r).update({key: "other"}))
     for change in changes:
-        (copy / "model.json").write_text(whole)
+        (copy / "model.json").write_text(whole, encoding="utf-8")
         edit_json(copy / "model.json", change)
         with pytest.raises(nb.InputError, match=r"model\.json is damaged"):
             nb.load_model(copy)

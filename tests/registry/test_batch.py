@@ -142,14 +142,14 @@ def test_it_warns_of_unfamiliar_reports_only(code, table):
 def test_no_existing_file_is_lost(model, table, tmp_path):
     source, output = tmp_path / "new.csv", tmp_path / "coded.csv"
     pd.concat([table, table.head(1)])[["id", "text"]].to_csv(source, index=False)
-    output.write_text("corrections")
+    output.write_text("corrections", encoding="utf-8")
     with pytest.raises(nb.InputError, match="is the input file"):
         nb.code_file(model, source, output=tmp_path / ".." / tmp_path.name / "new.csv", overwrite=True)
     with pytest.raises(nb.InputError, match="set overwrite"):
         nb.code_file(model, source, output=output)
     with pytest.raises(nb.InputError, match="repeats the id"):
         nb.code_file(model, source, output=output, id="id", overwrite=True)
-    assert output.read_text() == "corrections"
+    assert output.read_text(encoding="utf-8") == "corrections"
     assert sorted(tmp_path.iterdir()) == [output, source]
 
 

@@ -81,7 +81,7 @@ def test_a_folder_of_documents_with_its_table_goes_all_the_way(study, model, new
     folder, table = tmp_path / "reports", new[:4][["Accession", "MRN"]]
     folder.mkdir()
     for name, text in new[:3][["Accession", "Report"]].to_numpy():
-        (folder / f"{name}.txt").write_text(text)
+        (folder / f"{name}.txt").write_text(text, encoding="utf-8")
     (folder / f"{new['Accession'][3]}.docx").write_bytes(b"damaged")
     coded = nb.code_file(
         model, folder, output=tmp_path / "coded.xlsx", id="Accession", table=table, keep="MRN"
@@ -169,10 +169,10 @@ def test_the_study_s_own_preset_targets_and_tasks_are_handed_on(study, new, chec
     folder = shutil.copytree(study.path, tmp_path / "old")
     edit_json(folder / "study.json", lambda record: record["preset_values"]["all"].update(max_terms=123))
     choice = {"tasks": ["site"], "target": 0.9}
-    (folder / "choice.json").write_text(json.dumps(choice | {"run": "keywords-1"}))
+    (folder / "choice.json").write_text(json.dumps(choice | {"run": "keywords-1"}), encoding="utf-8")
     later = nb.Study.open(folder).extend(tmp_path / "later", checked(), patient="MRN", reports=new)
     assert later.settings("tfidf")["max_terms"] == 123
-    assert json.loads((later.path / "choice.json").read_text()) == choice
+    assert json.loads((later.path / "choice.json").read_text(encoding="utf-8")) == choice
 
 
 def test_a_job_that_was_killed_leaves_no_marks_to_the_next_study(study, new, checked, tmp_path):

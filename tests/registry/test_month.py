@@ -44,7 +44,7 @@ def test_retraining_with_a_typo_again_once_it_is_mended_and_with_the_recheck(job
     corpus = nb.load_corpus(table[:200], text="text", id="id", labels=["site", "side"])
     run = nb.Study.create("study", corpus, preset="smoke").train("keywords")
     choice = {"tasks": ["side"], "target": 0.6}
-    Path("study/choice.json").write_text(json.dumps(choice | {"run": run.path.name}))
+    Path("study/choice.json").write_text(json.dumps(choice | {"run": run.path.name}), encoding="utf-8")
     options = {"id": "id", "include_text": True, "audit_share": 1}
     path = nb.code_file(nb.load_model(run.path), table[200:], output="month.xlsx", **options).path
     type_in(path, lambda row: {"side_coder": {1: "rigth", 2: "bilateral"}.get(row["row"], row["side"])})
@@ -63,7 +63,9 @@ def test_retraining_with_a_typo_again_once_it_is_mended_and_with_the_recheck(job
     assert "Switch:" in job("17", workbook="month.xlsx", task="side", margin=0.5)[1]
     later = nb.Study.open("after-month-2")
     assert len(later.documents) == 220
-    assert json.loads((later.path / "choice.json").read_text()) == choice | {"run": later.runs[0].path.name}
+    assert json.loads((later.path / "choice.json").read_text(encoding="utf-8")) == choice | {
+        "run": later.runs[0].path.name
+    }
 
     recheck = Path("study/coded/recheck.xlsx")
     desk, present = open_desk(recheck), pd.read_excel(recheck)["present label"][0]

@@ -91,13 +91,17 @@ def test_an_earlier_output_is_kept_whatever_was_done_to_it(month, open_desk, new
 
 
 def test_a_file_of_unknown_make_is_kept_too(month, tmp_path):
-    (tmp_path / "coded.csv").write_text("id,Site\n1,corrected\n")
+    (tmp_path / "coded.csv").write_text("id,Site\n1,corrected\n", encoding="utf-8")
     month("coded.csv", overwrite=True)
-    assert [copy.read_text() for copy in tmp_path.glob("replaced-*")] == ["id,Site\n1,corrected\n"]
+    assert [copy.read_text(encoding="utf-8") for copy in tmp_path.glob("replaced-*")] == [
+        "id,Site\n1,corrected\n"
+    ]
 
 
 def test_titles_from_a_table_keep_the_model_s_spelling_and_add_its_other_codes(tmp_path):
-    (tmp_path / "titles.csv").write_text("Task,Label,Title\nsite,c34,Lung\nSite,C73,Thyroid\nother,C50,No\n")
+    (tmp_path / "titles.csv").write_text(
+        "Task,Label,Title\nsite,c34,Lung\nSite,C73,Thyroid\nother,C50,No\n", encoding="utf-8"
+    )
     titles = read_titles(tmp_path / "titles.csv", {"Site": ["C34", "C50"], "Grade": ["1"]})
     assert titles == {"Site": {"C34": "Lung", "C50": "", "C73": "Thyroid"}, "Grade": {"1": ""}}
     with pytest.raises(nb.InputError, match=r"primarySite\.csv is not in the folder"):

@@ -17,7 +17,7 @@ def unpack(version, folder, monkeypatch):
     """What that release itself answered. Its folders lie in the working folder."""
     shutil.unpack_archive(Path(__file__).with_name(f"format-{version}.zip"), folder)
     monkeypatch.chdir(folder)
-    return json.loads(Path("expected.json").read_text()) | {"format": version}
+    return json.loads(Path("expected.json").read_text(encoding="utf-8")) | {"format": version}
 
 
 @pytest.fixture(params=[1, 2, 3])
@@ -65,7 +65,7 @@ def test_a_stored_run_takes_a_name_and_stays_in_its_format(stored, capsys):
     assert study.train(**expected["request"], name="Words") == run
     assert "Words: reusing the run trained on a date that was not recorded" in capsys.readouterr().out
     assert study.scores("Words", metrics="headline")["value"].tolist() == pytest.approx(expected["scores"])
-    assert json.loads((run.path / "run.json").read_text())["format"] == stored["format"]
+    assert json.loads((run.path / "run.json").read_text(encoding="utf-8"))["format"] == stored["format"]
 
 
 def test_a_stored_export_answers_as_it_did_and_is_recognised(stored):
@@ -105,7 +105,9 @@ def test_a_run_of_format_1_is_recalibrated_and_its_export_is_left_alone(first):
 
 def test_format_2_keeps_its_cutoffs_where_each_report_stood_alone(second):
     [run] = nb.Study.open("singles").runs
-    written = json.loads(Path("exported-singles/model.json").read_text())["calibrations"][0]["cutoffs"][47]
+    written = json.loads(Path("exported-singles/model.json").read_text(encoding="utf-8"))["calibrations"][0][
+        "cutoffs"
+    ][47]
     assert written is not None and not run.recalibrate()
     for folder in (run.path, "exported-singles", run.export("again")):
         assert nb.load_model(folder).cutoff("site", 0.97) == written
@@ -148,7 +150,9 @@ def test_a_model_of_format_2_gains_the_doubts_that_it_holds_enough_for(second, e
 def test_format_3_keeps_its_cutoffs(folder, tmp_path, monkeypatch):
     unpack(3, tmp_path, monkeypatch)
     [run] = nb.Study.open(folder).runs
-    written = json.loads(Path(f"exported-{folder}/model.json").read_text())["calibrations"][0]["cutoffs"][40]
+    written = json.loads(Path(f"exported-{folder}/model.json").read_text(encoding="utf-8"))["calibrations"][
+        0
+    ]["cutoffs"][40]
     assert written is not None and not run.recalibrate()
     for model in (run.path, f"exported-{folder}", run.export("again")):
         assert nb.load_model(model).cutoff("site", 0.9) == written

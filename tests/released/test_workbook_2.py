@@ -20,7 +20,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def expected(path):
-    return json.loads(path.with_name("expected.json").read_text())
+    return json.loads(path.with_name("expected.json").read_text(encoding="utf-8"))
 
 
 def entries(path):

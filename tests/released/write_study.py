@@ -40,7 +40,7 @@ def write_encoder(folder):
     torch.manual_seed(0)
     config = BertConfig(vocab_size=len(pieces), max_position_embeddings=64, initializer_range=0.3, **sizes)
     BertModel(config).save_pretrained(folder)
-    Path(folder, "vocab.txt").write_text("\n".join(pieces) + "\n")
+    Path(folder, "vocab.txt").write_text("\n".join(pieces) + "\n", encoding="utf-8")
 
 
 def copied_reports():
@@ -111,7 +111,7 @@ def main(archive):
     study.train("keywords", tasks=TASKS, **SMALL).export("exported")
     if FORMAT >= 2:
         write_what_format_2_added(study)
-    Path("expected.json").write_text(json.dumps(expected))
+    Path("expected.json").write_text(json.dumps(expected), encoding="utf-8")
     shutil.make_archive(archive, "zip")
 
 

@@ -56,7 +56,7 @@ def main(scratch, archive):
         "entries": {row.record["id"]: row.entries for row in read_coded(path).rows},
         "audit": nb.audit(path).fields.to_dict("index"),
     }
-    path.with_name("expected.json").write_text(json.dumps(expected))
+    path.with_name("expected.json").write_text(json.dumps(expected), encoding="utf-8")
     shutil.make_archive(archive, "zip", path.parent)
 
 

@@ -22,7 +22,9 @@ def flip(file):
     file.write_bytes(data)
 
 
-@pytest.mark.parametrize("harm", [truncate, os.remove, lambda file: file.write_text('{"format": 1}')])
+@pytest.mark.parametrize(
+    "harm", [truncate, os.remove, lambda file: file.write_text('{"format": 1}', encoding="utf-8")]
+)
 def test_a_run_without_its_record_is_named_set_aside_and_trained_again(tiny_study, capsys, harm):
     whole, broken = tiny_study.train("tfidf"), tiny_study.train("keywords")
     harm(broken.path / "run.json")
@@ -86,9 +88,9 @@ def test_dead_drafts_go_at_the_next_success_and_living_ones_stay(tiny_study, tmp
     mine = tmp_path / "out" / ".20240131.notes"
     for file in [*dead, mine]:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("patient data")
+        file.write_text("patient data", encoding="utf-8")
     with staged(tiny_study.path / "views" / "view.html") as living:
-        living.write_text("under way")
+        living.write_text("under way", encoding="utf-8")
         tiny_study.train("keywords").export(tmp_path / "out" / "model")
     assert [file for file in dead if file.exists()] == []
     assert {file.name for file in mine.parent.iterdir()} == {mine.name, "model"}
@@ -104,7 +106,7 @@ def test_an_export_holds_no_word_that_its_model_does_not_use(make_study, reports
     assert not any(b'"zzyzx"' in file.read_bytes() for file in folder.iterdir())
     loaded = nb.load_model(folder)
     assert loaded.view.is_common("zzyzx") and not loaded.view.is_common("xzyzz")
-    assert 0 < len(json.loads((folder / "vocabulary.json").read_text())) < 30
+    assert 0 < len(json.loads((folder / "vocabulary.json").read_text(encoding="utf-8"))) < 30
     np.testing.assert_allclose(
         loaded.predict_proba(table["text"][25:])["side"], run.probabilities("side"), 1e-5
     )

@@ -82,7 +82,7 @@ def test_an_export_predicts_explains_and_codes_without_its_study(make_study, tmp
     nb.code_file(model, texts.to_frame(), output=tmp_path / "coded.csv")
     assert pd.read_csv(tmp_path / "coded.csv")["site"].tolist() == saved["site"].tolist()
 
-    (tmp_path / "model" / "member-1" / "vocabulary.json").write_text("[]")
+    (tmp_path / "model" / "member-1" / "vocabulary.json").write_text("[]", encoding="utf-8")
     with pytest.raises(nb.InputError, match="damaged"):
         nb.load_model(tmp_path / "model")
 

@@ -46,7 +46,7 @@ second = "poor"
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "mine").mkdir()
-    (tmp_path / "mine" / "plan.toml").write_text(PLAN)
+    (tmp_path / "mine" / "plan.toml").write_text(PLAN, encoding="utf-8")
     return tmp_path / "mine"
 
 
@@ -100,7 +100,10 @@ def test_the_results_score_as_their_study_does(start, folder):
     assert len(published.runs("own").set_index("name").loc["both", "settings"]["members"]) == 2
     for name, seconds in {"good.0": 60, "good.1": 180, "poor.0": 30}.items():
         record = folder / "own" / f"{name}.json"
-        record.write_text(json.dumps(json.loads(record.read_text()) | {"seconds": seconds}))
+        record.write_text(
+            json.dumps(json.loads(record.read_text(encoding="utf-8")) | {"seconds": seconds}),
+            encoding="utf-8",
+        )
     assert published.scores("own")["minutes"][["good", "poor", "both"]].tolist() == [2, 0.5, 2.5]
     judged, waiting = published.claims().to_dict("records")
     assert (judged["first"], judged["verdict"], waiting["verdict"]) == ("good", "held", "not run")
@@ -110,7 +113,9 @@ def test_the_results_score_as_their_study_does(start, folder):
 
 def test_a_result_never_stands_in_for_another(start, folder, plain_encoder, tiny_encoder, tmp_path):
     start().train("bert")
-    assert str(tmp_path.parent) not in "".join(path.read_text() for path in folder.rglob("*.json"))
+    assert str(tmp_path.parent) not in "".join(
+        path.read_text(encoding="utf-8") for path in folder.rglob("*.json")
+    )
     assert nb.Published(folder).scores("own").loc["bert", "encoder"] == "plain"
     start(settings={"device": "cpu"}).check()
 
@@ -130,7 +135,7 @@ def test_a_result_never_stands_in_for_another(start, folder, plain_encoder, tiny
         ('"bert-first", epochs = 2', "epochs"),
         ('"bert-last"', "model"),
     ]:
-        (folder / "plan.toml").write_text(PLAN.replace('"bert-first"', edit))
+        (folder / "plan.toml").write_text(PLAN.replace('"bert-first"', edit), encoding="utf-8")
         with pytest.raises(nb.InputError, match=f"bert.0.json differs from the plan in its {cause}"):
             start().check()
 
@@ -191,7 +196,7 @@ def test_the_estimate_counts_steps_epochs_and_seeds_and_trains_nothing(start, fo
     ticks = iter(range(999))  # a step takes one second
     monkeypatch.setattr(estimate, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
     (folder / "plan.toml").write_text(
-        PLAN.replace('"bert-first"', '"bert-first", epochs = 6, batch_size = 1')
+        PLAN.replace('"bert-first"', '"bert-first", epochs = 6, batch_size = 1'), encoding="utf-8"
     )
     work = start(only=["rivals"], seeds=[0, 1])
     cost, sizes = work.estimate(), work.study.documents["split"].value_counts()

@@ -70,7 +70,7 @@ def test_the_seed_alone_decides_the_weights(tiny_study, make_study, tmp_path):
 def test_an_export_needs_nothing_but_its_own_folder(make_study, encoder_copy, edit_json, tmp_path, model):
     edit_json(encoder_copy / "config.json", lambda config: config.update(_name_or_path=str(encoder_copy)))
     vectors = encoder_copy.parent / "vectors.txt"
-    vectors.write_text("2 2\nlung 1 2\ncolon 3 1\n")
+    vectors.write_text("2 2\nlung 1 2\ncolon 3 1\n", encoding="utf-8")
     study = make_study(tmp_path / "study", encoder=encoder_copy)
     run = study.train(model, word_vectors=vectors)
     texts, saved = study.documents["text"][25:].tolist(), run.predictions()

@@ -170,12 +170,12 @@ def test_workers_share_only_the_cores_that_the_job_may_use(tiny_study, monkeypat
 
 def test_a_failing_worker_fails_the_call(tiny_study, tmp_path, monkeypatch):
     dying = "import os\nif os.environ.get('RANK') == '1':\n    os._exit(3)\n"
-    (tmp_path / "sitecustomize.py").write_text(dying)
+    (tmp_path / "sitecustomize.py").write_text(dying, encoding="utf-8")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(RuntimeError, match="A training process failed"):
         tiny_study.train("cnn", device="cpu", processes=2)
     assert not tiny_study.runs
-    assert "exitcode" in next(tiny_study.path.glob("work/*.log")).read_text()
+    assert "exitcode" in next(tiny_study.path.glob("work/*.log")).read_text(encoding="utf-8")
 
 
 def test_bad_input_that_a_worker_finds_reaches_the_caller(tiny_study):

@@ -51,7 +51,9 @@ def test_tumour_codes_take_seers_titles(make_study, reports, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tables := tmp_path / "data" / "icd-o-3").mkdir(parents=True)
     for name in SHA256:  # all are there, so nothing is downloaded
-        (tables / name).write_text('C349,"Lung, NOS"\nC189,"Colon, NOS"\n' if "Site" in name else "")
+        (tables / name).write_text(
+            'C349,"Lung, NOS"\nC189,"Colon, NOS"\n' if "Site" in name else "", encoding="utf-8"
+        )
     table = reports().replace({"site": {"lung": "C34", "colon": "C18", "liver": "C18", "breast": "C34"}})
     run = make_study("study", table).train("caml", tasks="site", label_titles="icd-o-3", **UNTRAINED)
     for label, word in {"C34": "lung", "C18": "colon"}.items():
