@@ -78,7 +78,8 @@ STAGES = [
     "cli",
 ]
 FOUNDATIONS = ["errors", "progress", "storage", "settings"]
-LIBRARIES_OWN = ["_attn_implementation", "_replace", "_fields"]  # a NamedTuple's are public
+# Of transformers, of openpyxl, and a NamedTuple's, which are public.
+LIBRARIES_OWN = ["_attn_implementation", "_sheets", "_replace", "_fields"]
 
 
 def modules():

@@ -100,7 +100,7 @@ def test_the_linear_schedule_warms_up_then_falls_from_wherever_it_resumes(done):
     schedule = loop.make_schedule("linear", adam, 100, done)
     for step in range(done, 100):
         rates[step] = adam.param_groups[0]["lr"] / 2
-        loop.take_step(torch.nn.Identity(), schedule, torch.GradScaler("cpu", enabled=False), 0)
+        loop.take_step(torch.nn.Linear(1, 1), schedule, torch.GradScaler("cpu", enabled=False), 0)
     assert [rates[step] for step in (5, 62, 99)] == pytest.approx([1, 38 / 95, 1 / 95])
     assert done or rates[0] == pytest.approx(1 / 6)
 
