@@ -4,6 +4,7 @@ torchrun --nproc-per-node=4 -m nbhelpers.worker STUDY_DIR MODEL ['{"seed": 1, "e
 """
 
 import json
+import os
 import sys
 
 from torch import distributed
@@ -19,3 +20,7 @@ def main(study_dir: str, model: str, options: str = "{}") -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    # While Python shuts down, a thread of torch's can abort the process. torchrun would then kill the first
+    # process, which may not have saved the run yet.
+    sys.stdout.flush()
+    os._exit(0)

@@ -78,8 +78,8 @@ STAGES = [
     "cli",
 ]
 FOUNDATIONS = ["errors", "progress", "storage", "settings"]
-# Of transformers, of openpyxl, and a NamedTuple's, which are public.
-LIBRARIES_OWN = ["_attn_implementation", "_sheets", "_replace", "_fields"]
+# Of transformers and openpyxl; and a NamedTuple's and os._exit, which are public.
+LIBRARIES_OWN = ["_attn_implementation", "_sheets", "_replace", "_fields", "_exit"]
 
 
 def modules():
