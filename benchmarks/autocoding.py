@@ -216,7 +216,7 @@ def repeated_looks(rng: np.random.Generator) -> Iterator[Row]:
     def verdict(right: int, total: int) -> str:
         counts = {True: right, False: total - right}
         outcomes = Counter({Outcome(True, True, False, TARGET, each): n for each, n in counts.items()})
-        return str(verdicts({("site",): outcomes}, ["task"], pooled=total > 100)["verdict"].iloc[0])
+        return str(verdicts({("site",): outcomes}, ["task"], Counter(), total > 100)["verdict"].iloc[0])
 
     for accuracy, word in [(0.97, SHORT), (0.97, MET), (0.94, SHORT), (0.9, SHORT)]:
         years = rng.binomial(100, accuracy, (5000, 12)).cumsum(axis=1)

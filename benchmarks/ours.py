@@ -40,10 +40,9 @@ def predict(model: NeuralModel, task: Task, texts: list[str]) -> np.ndarray:
 
 def train_epoch(model: NeuralModel, task: Task, texts: list[str], truth: list[str], **changes: Any) -> None:
     """The real loop, tokenising included. It must validate on something, so it gets one document."""
-    settings, ids = model.settings.model_copy(update={"epochs": 1, **changes}), model.reader.tokenize(texts)
+    network, ids = model.networks[0], model.reader.tokenize(texts)
+    network.settings = model.settings.model_copy(update={"epochs": 1, **changes})
     train, val = Examples(ids, [task], [truth]), Examples(ids[:1], [task], [truth[:1]])
     with tempfile.TemporaryDirectory() as folder:
         checkpoint = Path(folder) / "checkpoint"
-        train_network(
-            model.networks[0], model.reader, train, val, settings, seed=0, checkpoint=checkpoint, title=""
-        )
+        train_network(network, model.reader, train, val, seed=0, checkpoint=checkpoint, title="")

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
+from nbhelpers.analysis import bootstrap
 from nbhelpers.analysis.bootstrap import Trained, estimates
 from nbhelpers.analysis.intervals import Estimate
 from nbhelpers.analysis.metrics import rare_step
@@ -23,6 +24,7 @@ LUCK = 0.1  # the spread of a seed's skill, which moves accuracy by about 0.02
 CLASSES = {"balanced": (0.5, 1.0, 1.0, "accuracy"), "rare": (0.02, 0.5, 2.5, "macro_f1")}
 FEATURES = 10
 rng = np.random.default_rng(0)
+bootstrap.RESAMPLES = 100  # enough for a variance, and ten times as quick
 
 
 def called_different(gap: Estimate) -> bool:
@@ -86,7 +88,7 @@ def with_folds(learner: str, patients: int, folds: int) -> tuple[bool, bool]:
                     ["a", "b"], np.c_[~given, given], ["ab"[int(i)] for i in y[test]], False, 0.5, names
                 )
             )
-        sides.append(estimates(Trained([[join_folds(parts)]]), ["accuracy"], resamples=100)["accuracy"])
+        sides.append(estimates(Trained([[join_folds(parts)]]), ["accuracy"])["accuracy"])
     gap = sides[0] - sides[1]
     return called_different(gap), called_different(replace(gap, without_fold=None))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbhelpers.analysis.verdict import verdicts
+from nbhelpers.analysis.intervals import verdicts
 from nbhelpers.display.text import fence, link, quote, say
 from nbhelpers.errors import AuditFailed
 from nbhelpers.settings import MACHINE

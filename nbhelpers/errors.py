@@ -20,6 +20,10 @@ class AuditFailed(_Sentence):
     """Raised by a notebook's last cell, so that `nbhelpers run` ends with a status of its own."""
 
 
+class NotebookFailed(Exception):
+    """A notebook stopped for a reason other than bad input. The message says where to look."""
+
+
 class NotRun(_Sentence):
     """Shown by a notebook's cell that would have run after one that failed."""
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
@@ -44,6 +45,11 @@ def show_widget(widget: Any) -> None:
 def log(message: str) -> None:
     """One plain line, flushed so that a job's log shows it at once."""
     print(printable(message, sys.stdout), flush=True)
+
+
+@cache
+def log_once(message: str, about: object = None) -> None:
+    log(message)
 
 
 def printable(text: str, stream: TextIO) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 
 _PRESET_FOLDER = Path(__file__).parent / "presets"
 PRESETS = ("smoke", "demo", "cpu", "gpu", "gao-pathology", "gao-mimic", "miller")
@@ -33,6 +33,18 @@ Count = Annotated[int, Field(ge=1)]
 CountOrOff = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+NameOrPath = Annotated[str, BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given)]
+
+
+def _one_spelling(encoder: object) -> object:
+    if not isinstance(encoder, str | Path):
+        return encoder
+    name = encoder if isinstance(encoder, str) else encoder.as_posix()
+    is_folder = os.path.isfile(f"{name}/config.json")  # noqa: PTH113 (it never raises)
+    if not is_folder and (isinstance(encoder, str) or short_name(name) in ENCODERS):
+        return short_name(name)
+    # Marked as a path, a folder that has moved is missed, and never asked of the hub.
+    return f"./{name}" if HUB_ID.fullmatch(name) else name
 
 
 class Settings(BaseModel):
@@ -42,22 +54,10 @@ class Settings(BaseModel):
 
     cleaning: Literal["gao", "light"] = "gao"
     text_rules: Literal[1, 2, 3, 4] = 4
-    encoder: str = "bert-tiny"
+    encoder: Annotated[str, BeforeValidator(_one_spelling)] = "bert-tiny"
     lowercase: bool | None = None
     first_pieces: CountOrOff = 0
     drop_rare_words: bool = False
-
-    @field_validator("encoder", mode="before")
-    @classmethod
-    def _one_spelling(cls, encoder: object) -> object:
-        if not isinstance(encoder, str | Path):
-            return encoder
-        name = encoder if isinstance(encoder, str) else encoder.as_posix()
-        is_folder = os.path.isfile(f"{name}/config.json")  # noqa: PTH113 (it never raises)
-        if not is_folder and (isinstance(encoder, str) or short_name(name) in ENCODERS):
-            return short_name(name)
-        # Marked as a path, a folder that has moved is missed, and never asked of the hub.
-        return f"./{name}" if HUB_ID.fullmatch(name) else name
 
     @property
     def uses_encoder(self) -> bool:
@@ -167,18 +167,13 @@ class BertSettings(NeuralSettings):
 
 
 class WordSettings(NeuralSettings):
-    word_vectors: str = "word2vec"
+    word_vectors: NameOrPath = "word2vec"
     vector_size: Count = 300
     vector_passes: Count = 10
     vector_scale: Positive = 0.4
     whiten_vectors: bool = False
     min_documents: Count = 5
     max_words: Count = 5000
-
-    @field_validator("word_vectors", mode="before")
-    @classmethod
-    def _path_as_text(cls, source: object) -> object:
-        return os.fspath(source) if isinstance(source, Path) else source
 
     @property
     def reads_pieces(self) -> bool:
@@ -211,8 +206,7 @@ Preset = dict[str, dict[str, Any]]
 
 def read_preset(name: str) -> Preset:
     """A preset's tables: `all`, then one a family, then one a model."""
-    if name not in PRESETS:
-        raise unknown("preset", name, PRESETS)
+    refuse_unknown("preset", [name], PRESETS)
     return tomllib.loads((_PRESET_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
 
 

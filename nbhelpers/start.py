@@ -67,16 +67,11 @@ def _type_parameters(namespace: dict[str, Any]) -> list[str]:
     declared = namespace.get("_parameters") or dict(namespace.get("__annotations__", {}))
     namespace["_parameters"] = declared
     if headless():
-        refuse_unknown("parameter", _injected(namespace.get("In", [])), declared)
+        injected = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+        refuse_unknown("parameter", re.findall(r"^(\w+) = ", "\n".join(injected), re.MULTILINE), declared)
     for name, annotation in declared.items():
         namespace[name] = coerce(name, namespace[name], annotation)
     return list(declared)
-
-
-def _injected(cells: list[str]) -> list[str]:
-    """The names set by papermill's cell, found by its heading among the cells run so far."""
-    injected = "\n".join(cell for cell in cells if cell.startswith("# Parameters\n"))
-    return re.findall(r"^(\w+) = ", injected, re.MULTILINE)
 
 
 def _find(name: str, value: Any, opened: Path) -> Any:
@@ -117,12 +112,8 @@ def _announce(parameters: dict[str, Any]) -> None:
             f"study_dir is still {DEMO}, whose models know only synthetic reports. Set it to the study that "
             f"01_data_prep made from your own. To try the demo on your file, write ./{DEMO}."
         )
-    say(f"**The study is {quote(short_path(study.path))}**, {_origin(study)}.")
-
-
-def _origin(study: Study) -> str:
     when = f"on {study.made}" if study.made else "on a date that it does not record,"
     what = "**synthetic reports**" if study.synthetic else quote(study.name)
     if added := study.notes.get(ADDED):
         what += f", with {added:,} more that coders checked"
-    return f"made {when} from {what}"
+    say(f"**The study is {quote(short_path(study.path))}**, made {when} from {what}.")

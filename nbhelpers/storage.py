@@ -6,21 +6,26 @@ import os
 import shutil
 import stat
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from nbhelpers.errors import InputError
 
+StrPath = str | os.PathLike[str]
+
 FORMAT = 4
 PRIVATE = 0o770  # the mode of a new folder: never open to other accounts, and to the group as the umask says
 # `chmod g+ws`: what is made in such a folder is the group's, whatever the umask.
 GROUP_FOLDER = stat.S_ISGID | stat.S_IWGRP
 DRAFT = f".{'[0-9a-f]' * 8}.draft"  # a draft's name, as a glob pattern
+_DAMAGE = ValueError, LookupError, TypeError, AttributeError, OSError, SafetensorError, BadZipFile, zlib.error
 _LITTER = ("desktop.ini", "Thumbs.db", "lost+found")
 
 
@@ -155,15 +160,15 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, remedy: str = "Restore the folder from a copy, or make it again.") -> Iterator[None]:
     """Blame the file at `path` when the block finds it missing, cut short, or lacking a field."""
     try:
         yield
     except PermissionError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, OSError, SafetensorError) as error:
+    except _DAMAGE as error:
         fault = "damaged" if path.exists() else "missing"
-        raise InputError(f"{path} is {fault}. Restore the folder from a copy, or make it again.") from error
+        raise InputError(f"{path} is {fault}. {remedy.format(cause=error)}") from error
 
 
 def read_record(path: Path) -> dict[str, Any]:

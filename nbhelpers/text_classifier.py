@@ -1,7 +1,5 @@
 """Any of our models as a scikit-learn classifier: a study's own training, on texts that stay in memory."""
 
-import os
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -20,11 +18,12 @@ from nbhelpers.model.cache import Cache
 from nbhelpers.model.explanation import Explanation
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.settings import read_preset
+from nbhelpers.storage import StrPath
 from nbhelpers.study.catalogue import BUILT_IN, SETTING_NAMES, STRATEGIES
 from nbhelpers.study.ensemble import choose_members
-from nbhelpers.study.model_folder import load_model, save_model
+from nbhelpers.study.model_folder import export_model, load_model, save_model
 from nbhelpers.study.request import Request
-from nbhelpers.study.run import Run, export_model
+from nbhelpers.study.run import Run
 from nbhelpers.study.trainer import Trainer
 
 TASK = "label"
@@ -144,7 +143,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         name = dict(zip(self.classes_, self._names, strict=True)).get(label, label)
         return self.model_.explain(text, label=name, **options)
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
+    def export(self, path: StrPath) -> Path:
         """Write the model to a folder that `nb.load_model` opens. There its labels are text.
 
         Args:
@@ -165,10 +164,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds an exported folder's bytes, and any registration, which another process lacks."""
         state = dict(super().__getstate__())
-        used = [self.model, *(self._settings.get("members") or [])]
-        state["registered"] = {
-            name: STRATEGIES[name] for name in STRATEGIES.keys() - BUILT_IN if name in used
-        }
+        used = {self.model, *(self._settings.get("members") or [])} - set(BUILT_IN)
+        state["registered"] = {name: STRATEGIES[name] for name in used & STRATEGIES.keys()}
         if "model_" in state:
             with TemporaryDirectory() as scratch:
                 save_model(self.model_, folder := Path(scratch, "model"))
@@ -198,28 +195,20 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             runs = [self._train(name, data, seed) for name in names]
             settings = {"members": choose_members(runs, runs, [TASK])}
         request = Request.make(model, [data.task(TASK)], seed, read_preset(self.preset), settings)
-        return Trainer(data, request, model, "texts", scratch=False).run()
-
-
-class _NoCache(Cache):
-    def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        return make()
+        return Trainer(data, request, model, "texts").run()
 
 
 class _InMemory(StudyData):
     """Its folder gets weights and val predictions, and never a text."""
 
-    cache = _NoCache(Path())
+    cache = Cache(None)
     titles: Any = {}  # noqa: RUF012 (never changed)
 
 
 def _texts(X: Any) -> pd.Series:
     texts = np.asarray(X, object)
-    if (
-        texts.ndim == 0
-        or texts.shape[1:] not in [(), (1,)]
-        or not all(isinstance(t, str) for t in texts.flat)
-    ):
+    is_column = texts.ndim > 0 and texts.shape[1:] in [(), (1,)]
+    if not is_column or not all(isinstance(text, str) for text in texts.flat):
         raise InputError("Give a list or a column of raw texts, with '' for a missing one.")
     return pd.Series(texts.ravel(), dtype=object)  # pandas' own strings would refuse broken Unicode
 

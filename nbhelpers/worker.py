@@ -13,7 +13,9 @@ from nbhelpers.study.study import Study
 
 
 def main(study_dir: str, model: str, options: str = "{}") -> None:
-    Study.open(study_dir).trainer(model, **json.loads(options)).ensure()
+    study, asked = Study.open(study_dir), json.loads(options)
+    how = {key: asked.pop(key) for key in ("name", "again", "scratch") if key in asked}
+    study.trainer(study.request(model, **asked), **how).ensure()
     if distributed.is_initialized():  # left open, the group can abort a process that has done its work
         distributed.destroy_process_group()
 

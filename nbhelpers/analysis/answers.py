@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, issparse
 
-from nbhelpers.analysis.predictions import indicator, sparse_ones
+from nbhelpers.analysis.predictions import indicator
 from nbhelpers.errors import InputError
 
 NUMERIC = "biuf"  # NumPy's kinds for booleans, integers and floats
@@ -22,18 +22,17 @@ def read_answers(truth: Any, predicted: Any) -> tuple[csr_array, csr_array, bool
     sizes = [len(rows) if isinstance(rows, list) else rows.shape[0] for rows in (true, predicted)]
     if sizes[0] != sizes[1]:
         raise InputError(f"truth has {sizes[0]} rows and predicted has {sizes[1]}. Give a row a document.")
-    if not isinstance(true, list) and not isinstance(predicted, list):
+    if isinstance(true, list) != isinstance(predicted, list):
+        raise InputError(
+            "One of truth and predicted is a matrix of numbers and the other holds labels, or rows of "
+            f"unequal length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
+        )
+    if not isinstance(true, list):
         if true.shape != predicted.shape:
             raise InputError(
                 f"truth has shape {true.shape} and predicted {predicted.shape}. Use the same labels."
             )
         return _matrix(true, "truth"), _matrix(predicted, "predicted"), True
-
-    if not isinstance(true, list) or not isinstance(predicted, list):
-        raise InputError(
-            "One of truth and predicted is a matrix of numbers and the other holds labels, or rows of "
-            f"unequal length. Give both as labels or both as 0/1 matrices. {NOT_ANSWERS}"
-        )
     multilabel = any(map(_is_list, true))
     true = _label_lists(true, "truth", multilabel)
     predicted = _label_lists(predicted, "predicted", multilabel)
@@ -70,10 +69,7 @@ def _read(values: Any, argument: str) -> Any:
         raise InputError(f"{argument} must have a row a document: labels, lists of labels, or a 0/1 matrix.")
     if isinstance(values, pd.DataFrame):
         if all(dtype.kind in NUMERIC for dtype in values.dtypes):
-            plain = (
-                all(isinstance(dtype, np.dtype) for dtype in values.dtypes) and values.dtypes.nunique() == 1
-            )
-            return values.to_numpy() if plain else values.to_numpy(dtype=float, na_value=np.nan)
+            return values.to_numpy(dtype=np.float32, na_value=np.nan)
         if values.shape[1] != 1:
             raise InputError(f"{argument} is a table that is not all 0 and 1. Give one task's column.")
         values = values.iloc[:, 0]
@@ -90,18 +86,13 @@ def _read(values: Any, argument: str) -> Any:
 
 
 def _matrix(values: Any, argument: str) -> csr_array:
-    if issparse(values):
-        matrix = csr_array(values, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        found = matrix.data
-    else:
-        matrix = sparse_ones(values != 0, values.shape[1])
-        found = values[matrix.nonzero()]
-    if (wrong := np.flatnonzero(found != 1)).size:
+    matrix = csr_array(values, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if (wrong := np.flatnonzero(matrix.data != 1)).size:
         row, column = (int(axis[wrong[0]]) for axis in matrix.nonzero())
         where = f"at row {row}, column {column} (counting from 0)"
-        if np.isnan(found[wrong[0]]):
+        if np.isnan(matrix.data[wrong[0]]):
             raise InputError(f"{argument} has a missing value {where}. Drop that row from every argument.")
         raise InputError(f"{argument} holds a value other than 0 and 1 {where}. {NOT_ANSWERS}")
     return matrix.astype(np.int32)

@@ -8,22 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from nbhelpers.analysis.answers import read_answers, read_groups
-from nbhelpers.analysis.intervals import Estimate
-from nbhelpers.analysis.metrics import (
-    MACRO,
-    MICRO,
-    OVER_LABELS,
-    count_scorer,
-    metric_names,
-    rare_step,
-    scorer,
-)
+from nbhelpers.analysis.intervals import Estimate, difference_table
+from nbhelpers.analysis.metrics import COUNTED, OVER_LABELS, count_scorer, metric_names, rare_step, scorer
 from nbhelpers.analysis.predictions import Predictions
 from nbhelpers.analysis.ranking import ratio
-from nbhelpers.analysis.verdict import difference_table
 from nbhelpers.errors import InputError
 
 CHUNK = 50  # resamples held in memory at a time
@@ -69,12 +59,13 @@ def bootstrap_scores(
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     actual, predicted, multilabel = read_answers(truth, predicted)
-    names = [name for name in metric_names(None, multilabel) if name in (*MICRO, *MACRO)]
+    names = [name for name in metric_names(None, multilabel) if name in COUNTED]
     if groups is None:
         # Numbered by content, so that shuffled rows get the same resamples. Counts come first so that the
         # micro intervals do not depend on the order or names of the labels.
         counts = [table.sum(axis=1) for table in (actual, predicted, actual.multiply(predicted))]
-        units = np.argsort(np.lexsort([*counts, _digests(actual), _digests(predicted)][::-1]))
+        keys = np.random.default_rng(0).integers(2**40, size=actual.shape[1])  # their sums tell rows apart
+        units = np.argsort(np.lexsort([*counts, actual @ keys, predicted @ keys][::-1]))
     else:
         units = _numbered(read_groups(groups, truth, actual.shape[0]))
     found = _replicates(partial(count_scorer, actual, predicted), names, units, resamples, seed)
@@ -82,7 +73,7 @@ def bootstrap_scores(
     return score_table({name: Estimate(found[name], len(set(units)), steps[name]) for name in names})
 
 
-def estimates(trained: Trained, names: Sequence[str], resamples: int = RESAMPLES) -> dict[str, Estimate]:
+def estimates(trained: Trained, names: Sequence[str]) -> dict[str, Estimate]:
     """Each metric's estimate. The same patients always get the same resamples, so two can be subtracted."""
     tasks = trained.seeds[0]
     by_task = [np.arange(len(task.truth)) if task.patients is None else task.patients for task in tasks]
@@ -91,7 +82,7 @@ def estimates(trained: Trained, names: Sequence[str], resamples: int = RESAMPLES
         return dict.fromkeys(names, Estimate(np.array([np.nan]), 0))
     starts = np.cumsum([len(task.truth) for task in tasks])[:-1]
     scorer_of = partial(_mean_over_tasks, trained.seeds, starts)
-    found = _replicates(scorer_of, names, units, resamples, 0)
+    found = _replicates(scorer_of, names, units, RESAMPLES, 0)
     without_fold = {}
     if tasks[0].folds is not None:
         folds = np.concatenate([np.asarray(task.folds) for task in tasks])
@@ -106,30 +97,25 @@ def estimates(trained: Trained, names: Sequence[str], resamples: int = RESAMPLES
     return measured
 
 
-def intervals(
-    trained: Trained, *, metrics: Iterable[str] | None = None, resamples: int = RESAMPLES
-) -> pd.DataFrame:
+def intervals(trained: Trained, metrics: Sequence[str] | None = None) -> pd.DataFrame:
     """Scores with 95% intervals. `metrics` defaults to all that suit the task."""
-    return score_table(estimates(trained, metric_names(metrics, trained.seeds[0][0].multilabel), resamples))
+    return score_table(estimates(trained, metric_names(metrics, trained.seeds[0][0].multilabel)))
 
 
 def differences(
-    candidates: Mapping[str, Trained],
-    reference: Trained,
-    *,
-    metrics: Iterable[str] | None = None,
-    resamples: int = RESAMPLES,
+    candidates: Mapping[str, Trained], reference: Trained, metrics: Sequence[str] | None = None
 ) -> pd.DataFrame:
     """Each candidate minus the reference: run, metric, difference, low, high, p_adjusted."""
+    documents = [(task.truth, task.patients) for task in reference.seeds[0]]
     for run, trained in candidates.items():
-        if any(_documents(tasks) != _documents(reference.seeds[0]) for tasks in trained.seeds):
+        if any([(task.truth, task.patients) for task in tasks] != documents for tasks in trained.seeds):
             raise InputError(
                 f"{run!r} and the reference were scored on different documents, or in a different order. "
                 "Compare runs of one study, task and split."
             )
     names = metric_names(metrics, reference.seeds[0][0].multilabel)
-    base = estimates(reference, names, resamples)
-    found = {run: estimates(trained, names, resamples) for run, trained in candidates.items()}
+    base = estimates(reference, names)
+    found = {run: estimates(trained, names) for run, trained in candidates.items()}
     tables = [
         difference_table({run: found[run][name] - base[name] for run in found}).assign(metric=name)
         for name in names
@@ -209,21 +195,5 @@ def _all_but_one(units: np.ndarray, groups: int, seed: int) -> Iterator[np.ndarr
         yield (group[:, None] != np.arange(start, min(start + CHUNK, groups))).astype(np.float32)
 
 
-def _documents(tasks: Sequence[Predictions]) -> list[tuple[list, list | None]]:
-    return [
-        (
-            [set(row) if task.multilabel else row for row in task.truth],
-            None if task.patients is None else list(task.patients),
-        )
-        for task in tasks
-    ]
-
-
 def _numbered(names: Sequence[Any]) -> np.ndarray:
     return np.unique(np.array(list(names), dtype=str), return_inverse=True)[1]
-
-
-def _digests(table: csr_array) -> np.ndarray:
-    """A number a row, which differs between rows that differ."""
-    keys = np.random.default_rng(0).integers(2**40, size=table.shape[1])
-    return table @ keys

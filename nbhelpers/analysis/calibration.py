@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import optimize, special
 
 from nbhelpers.errors import InputError
 
@@ -23,8 +23,6 @@ Worth = Callable[[int, float], float]  # so many of the surest answers, and a ta
 
 def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
     """Platt scaling: the slope and intercept of P(outcome) = sigmoid(slope * score + intercept)."""
-    from scipy.optimize import minimize
-
     if not len(scores):
         return 1.0, 0.0
     # Platt's softened targets keep the fit finite when every outcome is the same, or the split is perfect.
@@ -37,7 +35,7 @@ def fit_sigmoid(scores: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]
         return (np.logaddexp(0, logits) - targets * logits).sum(), np.array([errors @ scores, errors.sum()])
 
     # A positive slope keeps the documents in the model's own order.
-    slope, intercept = minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.01, 100), (None, None)]).x
+    slope, intercept = optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.01, 100), (None, None)]).x
     return float(slope), float(intercept)
 
 

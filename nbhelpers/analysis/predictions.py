@@ -25,16 +25,12 @@ class Predictions:
     folds: np.ndarray | None = None  # in cross-validation, the fold that answered each document
 
     def __post_init__(self) -> None:
-        documents = len(self.truth)
-        if self.probabilities.shape != (documents, len(self.labels)):
-            raise InputError(
-                f"The probabilities have shape {self.probabilities.shape}, for {documents} documents and "
-                f"{len(self.labels)} labels. Give a row a document and a column a label."
-            )
-        if self.patients is not None and len(self.patients) != documents:
-            raise InputError(f"{len(self.patients)} patients for {documents} documents. Give one a document.")
+        if self.probabilities.shape != (wanted := (len(self.truth), len(self.labels))):
+            raise InputError(f"The probabilities have shape {self.probabilities.shape}, not {wanted}.")
         if np.isnan(self.probabilities.max(initial=0)):
-            raise InputError("Some probabilities are NaN. If training diverged, lower the learning rate.")
+            raise InputError(
+                "Some probabilities are NaN, as when training diverges. Lower the learning_rate."
+            )
 
     @cached_property
     def possible_labels(self) -> list[str]:
@@ -50,10 +46,12 @@ class Predictions:
     def predicted(self, threshold: float | None = None) -> csr_array:
         """The model's answers as 0/1, shaped like `actual`."""
         if self.multilabel or not self.probabilities.size:
-            cut = self.threshold if threshold is None else threshold
-            return sparse_ones(self.probabilities >= cut, self.actual.shape[1])
-        columns = self.probabilities.argmax(axis=1)
-        return _ones_at(np.arange(len(columns)), columns, self.actual.shape)
+            given = self.probabilities >= (self.threshold if threshold is None else threshold)
+            # Many times quicker than the two-dimensional search of `nonzero`.
+            rows, columns = np.divmod(np.flatnonzero(given), max(len(self.labels), 1))
+        else:
+            rows, columns = np.arange(len(self.truth)), self.probabilities.argmax(axis=1)
+        return _ones_at(rows, columns, self.actual.shape)
 
 
 def join_folds(parts: Sequence[Predictions]) -> Predictions:
@@ -75,13 +73,6 @@ def indicator(rows: Sequence[Iterable[str]], labels: Sequence[str]) -> csr_array
     cells = [(index, column[label]) for index, row in enumerate(rows) for label in set(row)]
     at = np.array(cells, dtype=np.int64).reshape(-1, 2)
     return _ones_at(at[:, 0], at[:, 1], (len(rows), len(labels)))
-
-
-def sparse_ones(mask: np.ndarray, width: int) -> csr_array:
-    """A boolean matrix as sparse 0/1, widened with empty columns to (rows, width)."""
-    # Many times quicker than the two-dimensional search behind csr_array(mask).
-    rows, columns = np.divmod(np.flatnonzero(mask), max(mask.shape[1], 1))
-    return _ones_at(rows, columns, (len(mask), width))
 
 
 def tune_threshold(predictions: Predictions) -> float:

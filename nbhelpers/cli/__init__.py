@@ -1,14 +1,15 @@
 """The `nbhelpers` command: run the notebooks, or copy them out."""
 
-import argparse
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
+import click
+
 from nbhelpers.cli import folders
 from nbhelpers.cli.parameters import read_yaml
-from nbhelpers.errors import AuditFailed, InputError
+from nbhelpers.errors import AuditFailed, InputError, NotebookFailed
 from nbhelpers.progress import log
 
 _EXIT_STATUS: dict[type, int] = {InputError: 2, AuditFailed: 3}
@@ -16,54 +17,23 @@ _EXIT_STATUS: dict[type, int] = {InputError: 2, AuditFailed: 3}
 
 def main(argv: list[str] | None = None) -> int:
     """Returns the exit status: 0, 1 for a failure, 2 for bad input, 3 for a failed audit, 130 on Ctrl-C."""
-    arguments = _parser().parse_args(argv)
-    from nbhelpers.cli import runner  # lazily, or every notebook would spend two seconds importing papermill
-
     try:
-        if arguments.command == "init":
-            _init(arguments.folder)
-        else:
-            _run(arguments.notebooks, _given(arguments.pairs, arguments.mappings))
-    except (InputError, AuditFailed, runner.NotebookFailed, OSError) as error:
+        # On Windows, click would otherwise expand the patterns that a notebook's parameter may hold.
+        command(argv, "nbhelpers", standalone_mode=False, windows_expand_args=False)
+    except click.UsageError as error:
+        error.show()
+        return 2
+    except (InputError, AuditFailed, NotebookFailed, OSError) as error:
         print(f"nbhelpers: {error}", file=sys.stderr)
         return _EXIT_STATUS.get(type(error), 1)
-    except KeyboardInterrupt:
+    except click.Abort:
         return 130
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nbhelpers", description="A study of long clinical document classification, in notebooks."
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser(
-        "run",
-        help="execute the notebooks in order",
-        description="Execute notebooks in order. Executed copies go to STUDY_DIR/notebooks/.",
-        epilog="example: nbhelpers run 01 06 08 -p study_dir runs/quick -p models tfidf,keywords",
-    )
-    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, name or path (default: all)")
-    run.add_argument(
-        "-p",
-        dest="pairs",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="set a parameter in every notebook that declares it",
-    )
-    run.add_argument(
-        "-y",
-        dest="mappings",
-        action="append",
-        default=[],
-        metavar="YAML",
-        help="set several, as in '{epochs: 2, seeds: [0, 1]}'",
-    )
-    init = commands.add_parser("init", help="copy the notebooks into a folder, to read and edit")
-    init.add_argument("folder", type=Path, metavar="FOLDER")
-    return parser
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+def command() -> None:
+    """A study of long clinical document classification, in notebooks."""
 
 
 def _given(pairs: list[tuple[str, str]], mappings: list[str]) -> dict[str, Any]:
@@ -83,9 +53,18 @@ def _given(pairs: list[tuple[str, str]], mappings: list[str]) -> dict[str, Any]:
     return given
 
 
-def _run(wanted: list[str], given: dict[str, Any]) -> None:
-    from nbhelpers.cli import jobs, runner
+@command.command(epilog="Example: nbhelpers run 01 06 08 -p study_dir runs/quick -p models tfidf,keywords")
+@click.argument("wanted", nargs=-1, metavar="[NOTEBOOK]...")
+@click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter everywhere.")
+@click.option("-y", "mappings", multiple=True, metavar="YAML", help="Set several: '{epochs: 2, seeds: 1}'.")
+def run(wanted: list[str], pairs: list[tuple[str, str]], mappings: list[str]) -> None:
+    """Execute notebooks in order, each given by number, name or path; by default all.
 
+    Executed copies go to STUDY_DIR/notebooks/.
+    """
+    from nbhelpers.cli import jobs, runner  # lazily, or every notebook would wait two seconds for papermill
+
+    given = _given(pairs, mappings)
     notebooks = list(dict.fromkeys(map(folders.find, wanted))) or folders.available()
     if not notebooks:
         raise InputError("No notebooks here, in ./notebooks or in the package. Install nbhelpers again.")
@@ -113,7 +92,10 @@ def _run(wanted: list[str], given: dict[str, Any]) -> None:
         log(f"\nDone. Open {copies} in JupyterLab, and start with {planned[0].notebook.stem}.")
 
 
-def _init(folder: Path) -> None:
+@command.command()
+@click.argument("folder", type=Path)
+def init(folder: Path) -> None:
+    """Copy the notebooks into a folder, to read and edit."""
     for path in folders.copy_out(folder):
         log(f"Kept your {path}, which differs from the packaged one. Move it away to get a fresh copy.")
     log(f"The notebooks are in {folder}. From that folder, start `jupyter lab` or `nbhelpers run`.")

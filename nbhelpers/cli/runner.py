@@ -20,16 +20,12 @@ from traitlets.config import Config
 
 from nbhelpers.cli.folders import relink
 from nbhelpers.cli.jobs import Job
-from nbhelpers.errors import AuditFailed, InputError
+from nbhelpers.errors import AuditFailed, InputError, NotebookFailed
 from nbhelpers.progress import printable
 from nbhelpers.storage import claimed, make_folder, sweep
 
 _KERNEL_START_SECONDS = 600  # papermill's one minute is too short for a busy machine
 _LONGEST_SOCKET_PATH = 100  # bytes; the limit is 103 on macOS, and Jupyter appends a short number
-
-
-class NotebookFailed(Exception):
-    """A notebook stopped for a reason other than bad input. The message says where to look."""
 
 
 class _OwnKernel(AsyncKernelManager):
@@ -69,6 +65,7 @@ def run(job: Job) -> None:
         def report(outcome: str, copy: Path) -> None:
             executed = running.read_text(encoding="utf-8")
             running.write_text(relink(executed, copies, Path.cwd()), encoding="utf-8")
+            failed.unlink(missing_ok=True)
             running.replace(copy)
             seconds = time.monotonic() - started
             print(f"{job.notebook.stem}: {outcome} {seconds:.0f} s, saved as {copy}", file=out, flush=True)
@@ -77,7 +74,6 @@ def run(job: Job) -> None:
             _execute(job, running, out, _Tee(sys.stderr, log))
         except AuditFailed as error:  # the notebook did all its work
             print(error, file=log)
-            failed.unlink(missing_ok=True)
             report("done, with a failed audit, in", finished)
             raise
         except BaseException as error:
@@ -86,7 +82,6 @@ def run(job: Job) -> None:
             if running.exists():
                 report("failed after", failed)
             raise
-        failed.unlink(missing_ok=True)
         report("done in", finished)
     sweep(copies.glob("[!.]*.running-*.ipynb"))
 

@@ -22,7 +22,7 @@ import ftfy
 from anyascii import anyascii
 
 from nbhelpers.data import rtf
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 
 Mode = Literal["gao", "light"]
 NEWEST_RULES = 4
@@ -273,8 +273,7 @@ def _rules_for(text: object, mode: str, version: int) -> list[_Rule]:
             f"A text must be a str, not {type(text).__name__}. "
             "Pass one document at a time, with bytes decoded and a missing text as ''."
         )
-    if mode not in _RULES:
-        raise unknown("cleaning mode", mode, _RULES)
+    refuse_unknown("cleaning mode", [mode], _RULES)
     if version not in range(1, NEWEST_RULES + 1):
         raise InputError(f"text_rules is {version!r}. Give 1 to {NEWEST_RULES}.")
     return [rule for rule in _RULES[mode] if rule.since <= version <= rule.until]

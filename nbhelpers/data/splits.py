@@ -30,14 +30,15 @@ def assign_splits(
     # A stock text can link so many patients that they would swamp val or test.
     linked = pd.Series(patients).groupby(groups).transform("nunique").to_numpy()
     crowd = linked > max(CROWD * len(set(patients)), FEWEST_IN_CROWD)
+    draws = np.where(crowd, 0, [draw(f"{seed}:{group}") for group in groups])
     if corpus.split is not None:
-        sides = _as_given(corpus.split, patients, np.where(crowd, 0, _draws(groups, seed)), cuts)
+        sides = _as_given(corpus.split, patients, draws, cuts)
         remedy = "Mark some rows as train and some as test (val is optional), or leave out the split column."
     elif corpus.dates is not None:
         sides = _by_date(corpus.dates.mask(crowd, corpus.dates.min()), groups, cuts)
         remedy = "A split by date needs patients whose latest reports fall on at least three different dates."
     else:
-        sides = np.searchsorted(cuts, np.where(crowd, 0, _draws(groups, seed)), side="right")
+        sides = np.searchsorted(cuts, draws, side="right")
         remedy = "Add patients, change the shares or try another split_seed."
     if len(set(hashes)) < len(hashes):
         remedy += f" Equal texts share a split, and there are {len(set(hashes)):,} different ones."
@@ -62,10 +63,9 @@ def _check_settings(seed: object, train_share: object, val_share: object) -> Non
         )
 
 
-def _draws(patients: np.ndarray, seed: int) -> np.ndarray:
-    """A number in [0, 1) for each document, which depends on the seed and its patient alone."""
-    digests = (hashlib.sha256(f"{seed}:{patient}".encode()).digest() for patient in patients)
-    return np.array([int.from_bytes(digest[:8], "big") / 2**64 for digest in digests])
+def draw(name: str) -> float:
+    """A number in [0, 1) that depends on the name alone."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) / 2**64
 
 
 def _as_given(

@@ -24,7 +24,7 @@ class Comparison:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.documents = study.documents.query("split == 'test'")
-        self.titles = {(task, label): title for task, label, title in study.titles.to_numpy()}
+        self.titles = study.data.titles
         # Two of each, for the two sides: a slider then redraws without running a model.
         self.model = lru_cache(2)(lambda run: load_model(run.path))
         self.explain = lru_cache(2)(lambda run, text, **choices: self.model(run).explain(text, **choices))

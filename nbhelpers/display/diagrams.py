@@ -1,52 +1,39 @@
 """How each neural model cuts a document, reads the parts, and joins what it read."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from nbhelpers.networks.windows import windows
+
 LENGTH = 1200  # of the document in every drawing
 
 
-@dataclass(frozen=True)
-class Route:
-    """parts: what is read together, each as the stretches of the document that it holds."""
+class Route(NamedTuple):
+    """parts: the positions that are read together."""
 
     cut: str
-    parts: list[list[tuple[int, int]]]
-    reader: str
-    vectors: str
-    join: str
+    parts: list[np.ndarray]
+    join: str = "nothing to join"
+    vector_per: str = "window"
+    reader: str = "BERT"
     queries: int = 1  # the arrows that leave the join
 
 
-def _in_turn(*edges: int) -> list[list[tuple[int, int]]]:
-    return [[stretch] for stretch in pairwise(edges)]
-
-
-_WINDOWS, _SIX = _in_turn(0, 510, 1020, LENGTH), _in_turn(*range(0, LENGTH + 1, 200))
-_ALL, _CLS, _EACH = "windows of 510 pieces", "one vector per window", "one vector per piece"
+_WINDOWS = "windows of 510 pieces", windows(LENGTH)
 ROUTES = {
-    "bert-first": Route("the first 510 pieces", _in_turn(0, 510), "BERT", _CLS, "nothing to join"),
-    "bert-last": Route("the last 510 pieces", _in_turn(690, LENGTH), "BERT", _CLS, "nothing to join"),
-    "bert-first-last": Route(
-        "the first 128 and the last 382", [[(0, 128), (818, LENGTH)]], "BERT", _CLS, "nothing to join"
-    ),
-    "bert-max-pool": Route(_ALL, _WINDOWS, "BERT", _CLS, "each label's highest logit"),
-    "bert-mean-pool": Route(_ALL, _WINDOWS, "BERT", _CLS, "the mean of the vectors"),
-    "bert-target-attention": Route(_ALL, _WINDOWS, "BERT", _EACH, "attention with one query"),
-    "bert-multilabel-attention": Route(
-        _ALL, _WINDOWS, "BERT", _EACH, "attention with one query per label", queries=3
-    ),
+    "bert-first": Route("the first 510 pieces", windows(LENGTH, keep="first")),
+    "bert-last": Route("the last 510 pieces", windows(LENGTH, keep="last")),
+    "bert-first-last": Route("the first 128 and the last 382", windows(LENGTH, keep="first-last")),
+    "bert-max-pool": Route(*_WINDOWS, "each label's highest logit"),
+    "bert-mean-pool": Route(*_WINDOWS, "the mean of the vectors"),
+    "bert-target-attention": Route(*_WINDOWS, "attention with one query", "piece"),
+    "bert-multilabel-attention": Route(*_WINDOWS, "attention with one query per label", "piece", queries=3),
     "cnn": Route(
-        "all the words, uncut",
-        _in_turn(0, LENGTH),
-        "sliding filters",
-        "one vector per word",
-        "each filter's highest",
+        "all the words, uncut", [np.arange(LENGTH)], "each filter's highest", "word", "sliding filters"
     ),
-    "hisan": Route("lines of ten words", _SIX, "word\nlevel", "one vector per line", "line level"),
+    "hisan": Route("lines of ten words", windows(LENGTH, size=200), "line level", "line", "word\nlevel"),
 }
 
 
@@ -67,19 +54,20 @@ def draw_route(ax: Axes, model: str, colour: str) -> None:
 
     ax.text(LENGTH / 2, 4.65, route.cut, ha="center", fontsize=8.5)
     ax.broken_barh([(0, LENGTH)], (4.1, 0.4), color="0.87")
-    for stretches in route.parts:
-        x = LENGTH / 2 if len(route.parts) == 1 else sum(stretches[0]) / 2
-        for start, end in stretches:
-            ax.broken_barh([(start, end - start)], (4.1, 0.4), facecolor=colour, edgecolor="white", lw=1.5)
-            arrow(((start + end) / 2, 4.1), (x, 3.55))
+    for part in route.parts:
+        x = LENGTH / 2 if len(route.parts) == 1 else part.mean()
+        for stretch in np.split(part, np.flatnonzero(np.diff(part) > 1) + 1):
+            ax.broken_barh([(stretch[0], len(stretch))], (4.1, 0.4), fc=colour, ec="white", lw=1.5)
+            arrow((stretch.mean(), 4.1), (x, 3.55))
         box(x, 3.25, route.reader)
         arrow((x, 3.0), (x, 2.5))
-        start, end = stretches[0]
-        many = route.vectors.endswith(("piece", "word"))
-        ax.vlines(np.arange(start + 15, end, 30) if many else [x], 2.1, 2.45, color=colour, lw=3)
+        ax.vlines(
+            part[15::30] if route.vector_per in ("piece", "word") else [x], 2.1, 2.45, color=colour, lw=3
+        )
         arrow((x, 2.05), (LENGTH / 2 + (x - LENGTH / 2) / 3, 1.2))
     plain = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    ax.text(LENGTH / 2, 1.72, route.vectors, ha="center", va="center", fontsize=8, style="italic", bbox=plain)
+    vectors = f"one vector per {route.vector_per}"
+    ax.text(LENGTH / 2, 1.72, vectors, ha="center", va="center", fontsize=8, style="italic", bbox=plain)
     box(LENGTH / 2, 0.95, route.join)
     for shift in 60 * (np.arange(route.queries) - route.queries // 2):
         arrow((LENGTH / 2 + shift, 0.75), (LENGTH / 2 + shift, 0.2))

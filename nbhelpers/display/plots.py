@@ -19,9 +19,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from nbhelpers.analysis import labels
-from nbhelpers.analysis.intervals import SIGNIFICANCE
-from nbhelpers.analysis.verdict import MARGIN
+from nbhelpers.analysis import metrics
+from nbhelpers.analysis.intervals import MARGIN, SIGNIFICANCE
 from nbhelpers.display.diagrams import ROUTES, draw_route
 from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.model.validation import best_epoch
@@ -157,7 +156,7 @@ def intervals(scores: pd.DataFrame, *, title: str | None = None) -> Figure:
             if panel["value"].isna().all():
                 _say(ax, "no score")
         if (scores["run"] == "majority").any():
-            _legend(figure, [Line2D([], [], color=GREY, linestyle="--", label="majority baseline")])
+            figure.legend(handles=[_key("majority baseline", linestyle="--")], loc="outside lower center")
     return figure
 
 
@@ -191,7 +190,7 @@ def differences(comparison: pd.DataFrame, *, title: str | None = None) -> Figure
             _key("may be chance", marker="o", markerfacecolor="white"),
             Patch(color=BAND, label=f"within {MARGIN}"),
         ]
-        _legend(figure, keys)
+        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     return figure
 
 
@@ -208,9 +207,9 @@ def confusion(run: Run, *, task: str, split: str = "test", top: int = 15) -> Fig
         >>> figure = plots.confusion(run, task="site")
     """
     predictions = run.scored(task, split)
-    shown = list(labels.label_scores(predictions).index[:top])
+    shown = list(metrics.label_scores(predictions).index[:top])
     names = [*shown, "(missed)", "(absent)", "(others)"]
-    pairs = labels.confusion(predictions)
+    pairs = metrics.confusion(predictions)
     sides = [pairs[side].where(pairs[side].isin(names), "(others)") for side in ("truth", "answer")]
     counts = pairs["documents"].groupby(sides).sum().unstack(fill_value=0)
     rows = [name for name in names if name in shown or name in counts.index]
@@ -306,9 +305,9 @@ def _panels(table: pd.DataFrame, columns: list[str], source: str) -> list[pd.Dat
             raise InputError(f"The table has no column {column!r}. Give the result of {source}.")
     panels = []
     for _, rows in table.groupby("task", sort=False, observed=True):
-        metrics = set(rows["metric"])
-        headline = "micro_f1" if "micro_f1_at_half" in metrics else "accuracy"
-        shown = rows[rows["metric"] == headline] if len(metrics) > 3 and headline in metrics else rows
+        names = set(rows["metric"])
+        headline = "micro_f1" if "micro_f1_at_half" in names else "accuracy"
+        shown = rows[rows["metric"] == headline] if len(names) > 3 and headline in names else rows
         keys = [key for key in ("split", "reference", "metric") if key in table]
         panels += [panel for _, panel in shown.groupby(keys, sort=False, observed=True, dropna=False)]
     return panels
@@ -386,9 +385,5 @@ def _say(ax: Axes, message: str) -> None:
         ax.set_axis_off()
 
 
-def _key(label: str, **look: Any) -> Line2D:
-    return Line2D([], [], color=GREY, linestyle="none", label=label, **look)
-
-
-def _legend(figure: Figure, keys: list) -> None:
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
+def _key(label: str, linestyle: Any = "none", **look: Any) -> Line2D:
+    return Line2D([], [], color=GREY, linestyle=linestyle, label=label, **look)

@@ -1,19 +1,20 @@
 """Show results in a notebook, and keep them for one HTML file that needs no code, script or network."""
 
-import os
 from base64 import b64encode
 from html import escape
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.pyplot as plt
+import mistune
 import pandas as pd
+from IPython.display import display
+from matplotlib.figure import Figure
 
-from nbhelpers.storage import staged
+from nbhelpers.storage import StrPath, staged
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+_html = mistune.create_markdown(escape=True)
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -68,7 +69,7 @@ class Report:
             >>> report.section("Scores", "On the test reports.")
         """
         self._parts = self._sections[heading] = [f"<h2>{escape(heading)}</h2>"] if heading else []
-        self._parts.append(_html(note))
+        self._parts.append(str(_html(note)))
 
     def say(self, markdown: str) -> None:
         """Add a sentence.
@@ -79,7 +80,7 @@ class Report:
         Example:
             >>> report.say(f"There are {len(study.runs)} runs.")
         """
-        self._add(_html(markdown), {"text/markdown": markdown})
+        self._add(str(_html(markdown)), {"text/markdown": markdown})
 
     def table(self, table: pd.DataFrame, *, folded: str | None = None) -> None:
         """Add a table, in full.
@@ -98,7 +99,7 @@ class Report:
             html = f'<details class="tex2jax_ignore"><summary>{escape(folded)}</summary>{html}</details>'
         self._add(html, {"text/html": html})
 
-    def figure(self, figure: "Figure") -> None:
+    def figure(self, figure: Figure) -> None:
         """Add a matplotlib figure, and close it.
 
         Args:
@@ -107,8 +108,6 @@ class Report:
         Example:
             >>> report.figure(plots.intervals(study.scores()))
         """
-        import matplotlib.pyplot as plt
-
         image = BytesIO()
         figure.savefig(image, format="png")
         plt.close(figure)
@@ -117,7 +116,7 @@ class Report:
         html = f'<div><img alt="{escape(title)}" src="data:image/png;base64,{data}"></div>'
         self._add(html, {"image/png": data, "text/plain": title})
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         """Write the page.
 
         Args:
@@ -131,13 +130,5 @@ class Report:
             draft.write_text(_PAGE.format(title=escape(self.title), body=body), encoding="utf-8")
 
     def _add(self, html: str, shown: dict[str, Any]) -> None:
-        from IPython.display import display
-
         self._parts.append(html)
         display(shown, raw=True)
-
-
-def _html(markdown: str) -> str:
-    import mistune
-
-    return str(mistune.markdown(markdown, escape=True))

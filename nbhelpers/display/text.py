@@ -8,6 +8,8 @@ from urllib.parse import quote as quote_url
 
 from IPython.display import HTML, Markdown, display
 
+from nbhelpers.storage import StrPath
+
 folders: dict[str, Path] = {}  # "notebook": where this notebook is read, which `chapter.start` records
 
 
@@ -46,13 +48,13 @@ def fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def short_path(path: str | os.PathLike[str]) -> str:
+def short_path(path: StrPath) -> str:
     """A path from the working folder, or only its last name: notebooks are shared, outputs and all."""
     whole = Path(path).expanduser().resolve()
     return whole.relative_to(Path.cwd()).as_posix() if whole.is_relative_to(Path.cwd()) else whole.name
 
 
-def link(path: str | os.PathLike[str], words: str = "Saved as") -> None:
+def link(path: StrPath, words: str = "Saved as") -> None:
     """Display a file's name, as a link that downloads it if it lies in the working folder.
 
     Args:

@@ -197,13 +197,9 @@ def _order(header: Segment, patient: dict[str, str], group: list[Segment], place
     else:
         observations = [each for each in group if each.kind == "OBX"]
         _add_results(order, observations, blank)
-        if status == Status.CORRECTED or any(_own_status(obx) == Status.CORRECTED for obx in observations):
+        if Status.CORRECTED in (status, *(_RESULT_STATUS.get(obx.value(11).upper()) for obx in observations)):
             _mark_corrected(order, [each for each in group if each.kind == "NTE"], blank)
     return order
-
-
-def _own_status(obx: Segment) -> Status:
-    return _RESULT_STATUS.get(obx.value(11).upper(), Status.PRELIMINARY)
 
 
 def _mark_corrected(order: Order, comments: list[Segment], blank: Result) -> None:

@@ -28,7 +28,7 @@ TABLES = (*_DELIMITED, *_JSON_LINES, *WORKBOOKS, *_PARQUET)
 _DAMAGE = (OSError, EOFError, zlib.error, BadZipFile, SyntaxError, KeyError, ValueError, pa.ArrowException)
 
 
-def source_name(source: Source) -> str:
+def source_name(source: object) -> str:
     if isinstance(source, pd.DataFrame):
         return "your table"
     if not isinstance(source, str | PathLike):

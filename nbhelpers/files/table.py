@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from nbhelpers.data.corpus import RESERVED, Corpus, Kind, Names, Source, as_names
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.files.cells import fold
 from nbhelpers.files.checks import Findings, check_documents, check_labels
 from nbhelpers.files.dates import parse_dates
@@ -59,39 +59,32 @@ def load_table(
     for document in documents:
         label_blanks(document, layout)
 
-    frame = pd.DataFrame(
-        {
-            "id": [document.id for document in documents],
-            "patient": [document.patient or document.id for document in documents],
-            "text": [document.text for document in documents],
-        }
-    )
+    def column(name: str) -> pd.Series:
+        return pd.Series([getattr(document, name) for document in documents], name=name)
+
+    patients = [document.patient or document.id for document in documents]
+    frame = pd.DataFrame({"id": column("id"), "patient": patients, "text": column("text")})
     for task, kind in tasks.items():
         values, about = check_labels(documents, task, labels_name, notes)
         found |= about
         frame[task] = pd.Series(values, dtype=object if kind == "multi" else None)
-    splits = None
-    if layout.split:
-        splits = pd.Series([document.split for document in documents], name="split")
-        straddling = splits.groupby(frame["patient"]).nunique() > 1
-        notes["Patients whom the split column puts in more than one split"] = int(straddling.sum())
+    straddling = column("split").groupby(frame["patient"]).nunique() > 1
+    notes["Patients whom the split column puts in more than one split"] = int(straddling.sum())
     dates = _latest_dates(documents, date_format, labels_name, layout.date) if layout.date else None
     facilities = None
     if layout.facility or any(document.facility for document in documents):
-        facilities = pd.Series([document.facility for document in documents], name="facility")
+        facilities = column("facility")
         notes["Documents with a blank facility"] = int((facilities == "").sum())
-    places = pd.Series([document.place for document in documents], name="place")
-    where = {note: ", ".join(about) for note, about in found.items() if about}
     return Corpus(
         name,
         frame,
         tasks,
-        split=splits,
+        split=column("split") if layout.split else None,
         dates=dates,
         notes=dict(+notes),
         facilities=facilities,
-        places=places,
-        where=where,
+        places=column("place"),
+        where={note: ", ".join(about) for note, about in found.items() if about},
     )
 
 
@@ -146,10 +139,9 @@ def _tasks(single: list[str], multi: list[str]) -> dict[str, Kind]:
 
 def among(tasks: Collection[str], names: list[str]) -> list[str]:
     by_fold = {fold(task): task for task in tasks}
-    for name in names:
-        if fold(name) not in by_fold:
-            raise unknown("task in blank_as_label:", name, tasks)
-    return [by_fold[fold(name)] for name in names]
+    spelt = [by_fold.get(fold(name), name) for name in names]
+    refuse_unknown("task in blank_as_label:", spelt, tasks)
+    return spelt
 
 
 def _columns(roles: dict[str, str | None], tasks: dict[str, Kind]) -> dict[str, str]:

@@ -21,9 +21,11 @@ _VERSION = 2
 class Cache:
     """Each entry is named by a key that holds everything it depends on. The folder is safe to delete."""
 
-    folder: Path
+    folder: Path | None  # None keeps nothing
 
     def arrays(self, key: list[Any], make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        if self.folder is None:
+            return make()
         path = self.folder / f"{key[0]}-{digest([_VERSION, key])[:16]}.safetensors"
         make_folder(self.folder)
         with locked(path.with_suffix(".lock")):  # a second job waits, and reads what the first has made

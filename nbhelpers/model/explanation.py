@@ -8,7 +8,7 @@ import pandas as pd
 
 from nbhelpers.errors import InputError
 from nbhelpers.model import heatmap
-from nbhelpers.model.task import Task
+from nbhelpers.model.classifier import Question
 from nbhelpers.model.tokens import Attribution, Token, by_word
 
 
@@ -69,25 +69,17 @@ class Explanation:
         return self.to_html()
 
 
-def explanation(
-    model: str, task: Task, method: str, layer: int | None, text: str, found: Attribution
-) -> Explanation:
+def explanation(model: str, question: Question, text: str, found: Attribution) -> Explanation:
+    task, _, method, layer = question
     tokens = found.tokens
-    if found.even:  # no preference among the words, and the weights still sum to 1
+    even = not any(token.weight for token in tokens if token.start < token.end)
+    if even:  # no word counts for the label, and the weights still sum to 1
         tokens = [token._replace(weight=float(token.read and token.start < token.end)) for token in tokens]
-    pieces = _table(tokens, "piece")
-    return Explanation(
-        model,
-        task.name,
-        task.labels[found.label],
-        method,
-        layer,
-        pd.Series(found.probabilities, task.labels, name="probability"),
-        _table(by_word(text, tokens), "word"),
-        pieces.assign(special=pieces["start"] == pieces["end"]),
-        text,
-        found.even,
-    )
+    probabilities = pd.Series(found.probabilities, task.labels, name="probability")
+    words, pieces = _table(by_word(text, tokens), "word"), _table(tokens, "piece")
+    pieces["special"] = pieces["start"] == pieces["end"]
+    label = task.labels[found.label]
+    return Explanation(model, task.name, label, method, layer, probabilities, words, pieces, text, even)
 
 
 def _table(tokens: Sequence[Token], name: str) -> pd.DataFrame:

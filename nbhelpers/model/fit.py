@@ -1,7 +1,7 @@
 """What a family's fitter is given and gives back, and what val then decides for every family alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,14 @@ import numpy as np
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import headline
 from nbhelpers.data.statements import usual_statements
-from nbhelpers.model.blanks import BlankDetector, blank_weights
+from nbhelpers.errors import InputError
 from nbhelpers.model.classifier import Classifier
-from nbhelpers.model.doubts import Doubts
+from nbhelpers.model.doubts import Doubts, blank_weights
 from nbhelpers.model.model import Model, facility_key
-from nbhelpers.model.novelty import Classes, NoveltyDetector, Profile, WordCounts
+from nbhelpers.model.novelty import NoveltyDetector, Profile, WordCounts
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.model.task import Task
-from nbhelpers.model.validation import outcomes, to_probabilities, tuned
+from nbhelpers.model.validation import outcomes, tuned
 from nbhelpers.model.view import View
 
 SCORED = ("val", "test")
@@ -52,8 +52,11 @@ class FitJob:
         pairs = zip(self.shown, self.data.cleaned(self.settings), strict=True)
         return np.array([len(shown) / len(whole) if whole else 1.0 for shown, whole in pairs])
 
-    def probabilities(self, logits: dict[str, Sequence[np.ndarray]]) -> dict[str, list[np.ndarray]]:
-        return {split: list(map(to_probabilities, self.tasks, each)) for split, each in logits.items()}
+    def fitted(self, model: Classifier, val: Sequence[np.ndarray], **rest: Any) -> "Fit":
+        """For a model that reads all it is shown. `val` holds each task's logits there."""
+        logits = {"val": val, "test": model.logits(self.texts("test")).values()}
+        found = {split: list(map(Task.probabilities, self.tasks, each)) for split, each in logits.items()}
+        return Fit(model, self.tasks, found, self.share_shown(), **rest)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,8 +80,8 @@ class Fit:
     read: the share of each of the study's documents that the model reads.
     resolved: settings that only the fitting decides.
     seconds: training time that is not on this job's clock, such as its members'.
-    remark: words that follow the seconds in the log.
     out_of_fold: from a fitter that learns from val too. It then stands in for val, except in the scores.
+    calibrations, val_scores, model: added by `calibrate`, which also tunes the tasks' thresholds.
     """
 
     classifier: Classifier | None
@@ -88,22 +91,15 @@ class Fit:
     history: list[dict[str, Any]] = field(default_factory=list)
     resolved: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
-    remark: str = ""
     out_of_fold: HeldOut | None = None
+    calibrations: dict[str, Calibration] = field(default_factory=dict)
+    val_scores: dict[str, float] = field(default_factory=dict)
+    model: Model | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Calibrated:
-    """A fit with its thresholds, calibrations and scores, all from held-out answers."""
-
-    fit: Fit
-    tasks: dict[str, Task]
-    calibrations: dict[str, Calibration]
-    val_scores: dict[str, float]
-    model: Model | None
-
-
-def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibrated:
+def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Fit:
+    if not all(np.isfinite(each).all() for split in fit.probabilities.values() for each in split):
+        raise InputError("Training diverged: the model's outputs are not finite. Lower the learning_rate.")
     data = job.data
     tasks = {task.name: task for task in fit.tasks}
     val = fit.probabilities.get("val", [])
@@ -119,8 +115,9 @@ def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibra
         if held.new:
             at_new_hospitals = outcomes(task, held.new[number], truth, patients)
             calibrations[name] = calibrations[name].with_new_hospitals(at_new_hospitals)
+    fit = replace(fit, tasks=list(tasks.values()), calibrations=calibrations, val_scores=scores)
     if fit.classifier is None:
-        return Calibrated(fit, tasks, calibrations, scores, None)
+        return fit
 
     cleaned = data.cleaned(job.settings)
     val_words = WordCounts.of([cleaned[row] for row in data.rows("val")], job.view)
@@ -139,17 +136,18 @@ def calibrate(fit: Fit, job: FitJob, *, family: str, synthetic: bool) -> Calibra
         facilities=sorted(set(map(facility_key, hospitals)) - {""}),
         synthetic=synthetic,
     )
-    return Calibrated(fit, tasks, calibrations, scores, model)
+    return replace(fit, model=model)
 
 
 def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray, val_words: WordCounts) -> Doubts:
     data = job.data
-    cleaned = job.data.cleaned(job.settings)
+    cleaned = data.cleaned(job.settings)
     train, val = data.rows("train"), data.rows("val")
-    train_texts = [cleaned[row] for row in train]
-    train_words = WordCounts.of(train_texts, job.view)
+    train_words = WordCounts.of([cleaned[row] for row in train], job.view)
     answers = {number: found.argmax(1) for number, found in enumerate(fit.probabilities["val"])}
-    classes, all_classes = (_classes(fit.tasks, data, rows) for rows in (train, learnt))
+    single = {number: task for number, task in enumerate(fit.tasks) if not task.multilabel}
+    truth = {number: task.matrix(labels_of(data.documents[task.name])) for number, task in single.items()}
+    classes, all_classes = ({number: y[rows] for number, y in truth.items()} for rows in (train, learnt))
     novelty = NoveltyDetector.fit(train_words, classes, val_words, answers, all_classes)
 
     by_words = {}
@@ -161,14 +159,6 @@ def _doubts(fit: Fit, job: FitJob, learnt: np.ndarray, val_words: WordCounts) ->
         )
         if weights is not None:
             by_words[number] = weights
-    expects_cancer, amendments_rare = usual_statements(train_texts)
+    expects_cancer, amendments_rare = usual_statements(train_words.texts)
     trained = np.unique(data.hashes[np.concatenate([train, val])])
-    return Doubts(novelty, BlankDetector(by_words), expects_cancer, amendments_rare, trained)
-
-
-def _classes(tasks: Sequence[Task], data: StudyData, rows: np.ndarray) -> Classes:
-    return {
-        number: task.matrix(labels_of(data.documents[task.name].iloc[rows]))
-        for number, task in enumerate(tasks)
-        if not task.multilabel
-    }
+    return Doubts(novelty, expects_cancer, amendments_rare, trained, blank_words=by_words)

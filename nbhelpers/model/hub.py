@@ -23,7 +23,7 @@ _NOT_ARCHITECTURE = re.compile(
 _HUB_SECONDS = 10
 
 
-def locate(encoder: str) -> Path:
+def locate(encoder: str, *, download: bool = True) -> Path:
     """The folder of a local path, a short name or a hub id. The network is used only to fill the cache."""
     if folder := _local(encoder):
         return folder
@@ -33,12 +33,9 @@ def locate(encoder: str) -> Path:
             f"Encoder {encoder!r} is not a folder with a config.json. Check the path and the working folder, "
             "or copy the whole folder again."
         )
-    return _cached(repository) or _fetch(repository)
-
-
-def is_here(encoder: str) -> bool:
-    """Whether `locate` would do without the network."""
-    return bool(_local(encoder) or _cached(ENCODERS.get(encoder, encoder)))
+    if not (folder := _cached(repository)) and not download:
+        raise InputError(f"Encoder {encoder!r} is not on this machine. Pass download=True.")
+    return folder or _fetch(repository)
 
 
 def fingerprint(encoder: str) -> str:

@@ -10,8 +10,8 @@ import pandas as pd
 from nbhelpers.analysis.calibration import TARGETS, Calibration
 from nbhelpers.data.copies import text_hashes, word_hash
 from nbhelpers.data.corpus import MAX_CHARACTERS
-from nbhelpers.errors import InputError, refuse_unknown, unknown
-from nbhelpers.model.classifier import Classifier
+from nbhelpers.errors import InputError, refuse_unknown
+from nbhelpers.model.classifier import Classifier, Question
 from nbhelpers.model.doubts import Doubts
 from nbhelpers.model.explanation import Explanation, explanation
 from nbhelpers.model.novelty import Profile, WordCounts
@@ -90,6 +90,12 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.id!r}, tasks={self.tasks})"
 
+    def lower(self, precision: str) -> str:
+        """Predict in `precision` from now on, or say why not."""
+        reason = self.classifier.lower(precision)
+        self.precision = None if reason else precision
+        return reason
+
     def predict_proba(self, texts: Texts) -> dict[str, pd.DataFrame]:
         """Give every label's probability.
 
@@ -163,8 +169,8 @@ class Model:
         task = next(iter(self.tasks)) if task is None else task
         method = self.methods[0] if method is None else method
         refuse_unknown("task", [task], list(self.tasks))
-        if label is not None and label not in self.specs[task].labels:
-            raise unknown("label", label, self.specs[task].labels)
+        labels = self.specs[task].labels
+        refuse_unknown("label", [] if label is None else [label], labels)
         if method not in self.methods:
             raise InputError(f"{self.name} has no method {method!r}. Choose from: {', '.join(self.methods)}.")
         if layer is not None:
@@ -176,9 +182,9 @@ class Model:
                 )
             layer = int(layer)
         _refuse_long([text])
-        column = None if label is None else self.specs[task].labels.index(label)
-        found = self.classifier.attribute(self.view.read(text), self.specs[task], column, method, layer)
-        return explanation(self.name, self.specs[task], method, layer, text, found)
+        question = Question(self.specs[task], None if label is None else labels.index(label), method, layer)
+        found = self.classifier.attribute(self.view.read(text), question)
+        return explanation(self.name, question, text, found)
 
     def cutoff(self, task: str, target: float = 0.97, facility: object = None) -> float | None:
         """Give the confidence from which held-out answers showed a target accuracy.
@@ -243,27 +249,21 @@ class Model:
         Example:
             >>> table = model.doubts_by_task(*model.read(["Left breast: carcinoma. Right breast: DCIS."]))
         """
-        return self.doubts_of_counted(cleaned, WordCounts.of(cleaned, self.view), probabilities, tasks)
+        return self.doubts_of_counted(WordCounts.of(cleaned, self.view), probabilities, tasks)
 
     def doubts_of_counted(
-        self,
-        cleaned: Sequence[str],
-        words: WordCounts,
-        probabilities: Mapping[str, np.ndarray],
-        tasks: Iterable[str] | None,
+        self, words: WordCounts, probabilities: Mapping[str, np.ndarray], tasks: Iterable[str] | None
     ) -> pd.DataFrame:
         """What `doubts_by_task` gives, for a caller that has counted the words."""
         chosen = set(self.specs if tasks is None else tasks)
         answers = {number: probabilities[name].argmax(1) for number, name in enumerate(self.specs)}
         coded = [number for number, name in enumerate(self.specs) if name in chosen]
-        reasons = self.doubt_rules.reasons(cleaned, words, answers, coded, self._confidences)
+        reasons = self.doubt_rules.reasons(words, answers, coded, self._confidences)
         return pd.DataFrame({list(self.specs)[number]: reasons[number] for number in coded}, dtype=object)
 
     def _confidences(self, cleaned: list[str]) -> dict[int, np.ndarray]:
         """For each single-label task by number: the lower of each label's probability and its calibration."""
-        single = {
-            number: name for number, (name, task) in enumerate(self.specs.items()) if not task.multilabel
-        }
+        single = {number: name for number, name in enumerate(self.specs) if self.tasks[name] == "single"}
         texts = [PreparedText(text, text, self.view(text), self.view.settings) for text in cleaned]
         found = self.classifier.probabilities(texts, list(self.specs.values())) if single else {}
         return {

@@ -29,11 +29,12 @@ _COMMON_OTHER, _RARE_OTHER = -1, -2  # the numbers of all words that are not of 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WordCounts:
-    """For each report: how many words, how many of them rare, and how many distinct words of letters.
+    """For each cleaned text: how many words, how many of them rare, and how many distinct ones of letters.
 
     present: 0/1, (reports, the view's common words), for those of letters.
     """
 
+    texts: Sequence[str]
     lengths: np.ndarray
     rare: np.ndarray
     distinct: np.ndarray
@@ -51,7 +52,7 @@ class WordCounts:
             columns.append(of_letters[of_letters < common])
         ends = np.cumsum([len(each) for each in columns], dtype=np.int32)
         parts = np.ones(ends[-1], np.float32), np.concatenate(columns).astype(np.int32), ends
-        return cls(counts[0], counts[1], counts[2], sparse.csr_array(parts, (len(cleaned), common)))
+        return cls(cleaned, counts[0], counts[1], counts[2], sparse.csr_array(parts, (len(cleaned), common)))
 
 
 @lru_cache(maxsize=1)

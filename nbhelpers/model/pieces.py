@@ -86,9 +86,8 @@ class Pieces:
     def load(cls, folder: Path) -> Self:
         stored = read_json(folder / "pieces.json")
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        return cls(
-            tokenizer, *(stored[key] for key in ("opening", "closing", "unknown", "limit", "lowercase"))
-        )
+        keys = "opening", "closing", "unknown", "limit", "lowercase"
+        return cls(tokenizer, *(stored[key] for key in keys))
 
     def _encode(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(texts), _CHUNK):
@@ -126,9 +125,8 @@ def load_tokenizer(encoder: str) -> Any:
     with hub.loading(f"the tokenizer of encoder {encoder!r}"):
         loaded = AutoTokenizer.from_pretrained(folder, **options)
         # An old BERT folder that states no casing is lowercased even if it is cased, as Bio_ClinicalBERT is.
-        guessed = getattr(loaded, "do_lower_case", False) and "do_lower_case" not in get_tokenizer_config(
-            folder
-        )
+        stated = "do_lower_case" in get_tokenizer_config(folder)
+        guessed = getattr(loaded, "do_lower_case", False) and not stated
         if guessed and any(re.fullmatch("[A-Z][A-Za-z]*", piece) for piece in loaded.get_vocab()):
             loaded = AutoTokenizer.from_pretrained(folder, do_lower_case=False, **options)
     if not loaded.is_fast:

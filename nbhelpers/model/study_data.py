@@ -107,11 +107,8 @@ class StudyData:
             train = (cleaned[row] for row in self.rows("train"))
             return common_words(train, settings.cleaning, COMMON_DOCUMENTS, settings.text_rules)
 
-        return View(
-            settings,
-            pieces,
-            frozenset(map(word_hash, self.cache.texts(["common", text_key(settings)], common))),
-        )
+        words = self.cache.texts(["common", text_key(settings)], common)
+        return View(settings, pieces, frozenset(map(word_hash, words)))
 
     def shown(self, view: View) -> tuple[list[str], list[Any]]:
         """The texts as a model is shown them, and a cache key that stands for them."""

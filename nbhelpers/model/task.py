@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from nbhelpers.analysis.predictions import indicator
+from nbhelpers.data.corpus import label_set
+
 
 @dataclass(frozen=True)
 class Task:
@@ -19,16 +22,8 @@ class Task:
 
     def matrix(self, truth: Sequence[Any]) -> sparse.csr_array:
         """0/1, (documents, labels). An unlabelled document (None) or an unseen label sets nothing."""
-        column = {label: number for number, label in enumerate(self.labels)}
-        cells = [
-            (row, column[label])
-            for row, value in enumerate(truth)
-            if value is not None
-            for label in (value if self.multilabel else [value])
-            if label in column
-        ]
-        rows, columns = np.array(cells, np.int32).reshape(-1, 2).T
-        return sparse.csr_array((np.ones(len(cells), np.float32), (rows, columns)), (len(truth), len(column)))
+        known = set(self.labels)
+        return indicator([label_set(value) & known for value in truth], self.labels).astype(np.float32)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         probabilities = special.expit(logits) if self.multilabel else special.softmax(logits, axis=1)

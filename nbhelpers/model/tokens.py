@@ -33,11 +33,6 @@ class Attribution(NamedTuple):
     label: int
     tokens: list[Token]
 
-    @property
-    def even(self) -> bool:
-        """Whether no word counts for the label."""
-        return not any(token.weight for token in self.tokens if token.start < token.end)
-
 
 def in_original(tokens: Sequence[Token], text: PreparedText) -> list[Token]:
     """Tokens that index the text that the model is shown -> the same, indexing the raw text."""

@@ -8,18 +8,10 @@ import numpy as np
 from scipy import optimize, special
 
 from nbhelpers.analysis.calibration import Outcomes, fit_sigmoid
-from nbhelpers.analysis.labels import label_scores
+from nbhelpers.analysis.metrics import label_scores
 from nbhelpers.analysis.predictions import headline, tune_threshold
-from nbhelpers.errors import InputError
 from nbhelpers.model.study_data import predictions
 from nbhelpers.model.task import Task
-
-
-def to_probabilities(task: Task, logits: np.ndarray) -> np.ndarray:
-    """Logits as probabilities."""
-    if not np.isfinite(logits).all():
-        raise InputError("Training diverged: the model's outputs are not finite. Lower the learning_rate.")
-    return task.probabilities(logits)
 
 
 def tuned(task: Task, probabilities: np.ndarray, truth: list[Any]) -> tuple[Task, float]:
@@ -39,7 +31,7 @@ def val_score(
     """
     scores = []
     for task, own, truth in zip(tasks, logits, truths, strict=True):
-        probabilities = to_probabilities(task, own)
+        probabilities = task.probabilities(own)
         if balanced and not task.multilabel:
             scores.append(label_scores(predictions(task, probabilities, truth))["recall"].mean())
         else:
@@ -70,11 +62,9 @@ def best_epoch(history: Sequence[Mapping[Any, float]]) -> int:
 
 
 def outcomes(task: Task, probabilities: np.ndarray, truth: list[Any], patients: Any) -> Outcomes:
-    rows = [row for row, value in enumerate(truth) if value is not None]
-    answers = task.decide(probabilities[rows])
-    wanted = [sorted(truth[row]) if task.multilabel else truth[row] for row in rows]
-    correct = np.array([answer == value for answer, value in zip(answers, wanted, strict=True)], bool)
-    return Outcomes(task.certainty(probabilities[rows]), correct, np.asarray(patients)[rows])
+    scored = predictions(task, probabilities, truth, patients)
+    correct = (scored.actual != scored.predicted()).sum(axis=1) == 0
+    return Outcomes(task.certainty(scored.probabilities), correct, np.asarray(scored.patients))
 
 
 def logit_scale(task: Task, margins: np.ndarray, truth: list[Any]) -> tuple[float, float]:

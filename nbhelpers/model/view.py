@@ -1,14 +1,12 @@
 """The part of a cleaned text that a model is shown: all of it, unless an ablation holds some back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from nbhelpers import migrate
 from nbhelpers.data.cleaning import clean_text, clean_with_spans
-from nbhelpers.data.copies import word_hash
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.words import blank_rare
 from nbhelpers.settings import Settings
@@ -54,12 +52,6 @@ class View:
         """A fixed place for each common word's hash."""
         return {each: place for place, each in enumerate(sorted(self.common))}
 
-    @cached_property
-    def is_common(self) -> Callable[[str], bool]:
-        """Asked of every word of every report, so a known answer runs no Python."""
-        common = self.common
-        return lru_cache(maxsize=2**17)(lambda word: word_hash(word) in common)
-
     def read(self, raw: str) -> PreparedText:
         cleaned = clean_text(raw, mode=self.settings.cleaning, text_rules=self.settings.text_rules)
         return PreparedText(raw, cleaned, self(cleaned), self.settings)
@@ -67,7 +59,7 @@ class View:
     def __call__(self, cleaned: str) -> str:
         """Whatever stays keeps its offset, so that an explanation can find it in the original."""
         if self.settings.drop_rare_words:
-            cleaned = blank_rare(cleaned, self.settings.cleaning, self.settings.text_rules, self.is_common)
+            cleaned = blank_rare(cleaned, self.settings.cleaning, self.settings.text_rules, self.common)
         if self.pieces and (count := self.settings.first_pieces):
             spans = self.pieces.spans(cleaned)
             if len(spans) > count:

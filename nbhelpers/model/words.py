@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain
+
+from nbhelpers.data.copies import word_hash
 
 _SIGNS_SINCE = 2  # the versions of the text rules that brought each in
 _MARKS_SINCE = 4
@@ -18,6 +20,7 @@ _BEFORE = re.compile(r"(?<![^\W_])([^\W_]+)[ :(]{0,4}$")
 _BEFORE_WITH_MARKS = re.compile(rf"(?<![^\W_])(?<![{MARKS}])([^\W_](?:[^\W_]|[{MARKS}])*)[ :(]{{0,4}}$")
 _AFTER = re.compile(r" ?=? ?(\d+(?:\.\d+)?)")
 _LONGEST_SIGNED_WORD = 24
+NO_COMMON_WORD = "No word occurs in {} training documents. Check the text column, or lower min_documents."
 
 
 @cache
@@ -74,7 +77,7 @@ def common_words(texts: Iterable[str], cleaning: str, min_documents: int, text_r
     return sorted((word for word, n in counts.items() if n >= min_documents), key=lambda w: (-counts[w], w))
 
 
-def blank_rare(cleaned: str, cleaning: str, text_rules: int, is_common: Callable[[str], bool]) -> str:
-    """Overwrite rare words with spaces, so that every other word keeps its place."""
+def blank_rare(cleaned: str, cleaning: str, text_rules: int, common: Container[str]) -> str:
+    """Overwrite with spaces each word whose hash is not `common`, so that the others keep their places."""
     pattern = _word(cleaning, text_rules)
-    return pattern.sub(lambda word: word[0] if is_common(word[0].lower()) else " " * len(word[0]), cleaned)
+    return pattern.sub(lambda w: w[0] if word_hash(w[0].lower()) in common else " " * len(w[0]), cleaned)

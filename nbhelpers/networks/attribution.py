@@ -1,6 +1,6 @@
 """How much each token counts in a neural model's score for one label."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nbhelpers.errors import InputError
-from nbhelpers.model.task import Task
+from nbhelpers.model.classifier import Question
 from nbhelpers.model.tokens import Token
 from nbhelpers.networks.bert import BertBody
 from nbhelpers.networks.cnn import WIDTHS, CnnBody
@@ -21,30 +21,17 @@ from nbhelpers.networks.stock import attention
 LONGEST_WINDOW = 4096  # pieces; a layer's attention grows with the square of this
 
 
-class _Question(NamedTuple):
-    head: Any
-    task: Task
-    label: int
-    method: str
-    layer: int | None
-
-
 @torch.no_grad()
 def token_weights(
-    network: Network,
-    reader: Reader,
-    ids: np.ndarray,
-    task: Task,
-    label: int | None,
-    method: str,
-    layer: int | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """-> logits (labels,), and a weight for each token of each window, end to end.
+    network: Network, reader: Reader, ids: np.ndarray, question: Question
+) -> tuple[np.ndarray, int, np.ndarray]:
+    """-> logits (labels,), the label to explain, and the weights of the windows' tokens, end to end.
 
-    A label of None is the top one. BERT's windows come with their two special tokens.
+    BERT's windows come with their two special tokens.
     """
+    task, label, method, _ = question
     device = next(network.eval().parameters()).device
-    body = network.body
+    body: Any = network.body
     head: Any = network.heads[network.tasks.index(task.name)]
     batch = to_device(reader.collate([ids]), device)
     if body.depth and method != head.method and batch.lengths[0] - 2 > LONGEST_WINDOW:
@@ -54,9 +41,16 @@ def token_weights(
         )
     states, mask = body(batch)
     logits = head(states, mask)[0]
-    question = _Question(head, task, int(logits.argmax()) if label is None else label, method, layer)
-    weights = _FOLLOW[type(body)](body, batch, states, head.shares(states, mask, question.label)[0], question)
-    return logits.cpu().numpy(), weights.cpu().double().numpy()  # in this order: MPS has no float64
+    label = int(logits.argmax()) if label is None else label
+    shares = head.shares(states, mask, label)[0]
+    question = question._replace(label=label)
+    if isinstance(body, BertBody):
+        weights = _bert(body, head, batch, shares, question)
+    elif isinstance(body, CnnBody):
+        weights = _cnn(body, head, batch, states, shares, question)
+    else:
+        weights = _hisan(body, batch, shares)
+    return logits.cpu().numpy(), label, weights.cpu().double().numpy()  # in this order: MPS has no float64
 
 
 def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> list[Token]:
@@ -82,12 +76,12 @@ def tokens_of(reader: Reader, shown: str, ids: np.ndarray, flat: np.ndarray) -> 
     return [token for _, token in sorted(placed)]
 
 
-def _centred(rows: Tensor, question: _Question) -> Tensor:
+def _centred(rows: Tensor, question: Question) -> Tensor:
     """The label's row. Softmax ignores what all labels share, so there the mean row is taken off."""
     return rows[question.label] if question.task.multilabel else rows[question.label] - rows.mean(0)
 
 
-def _hisan(body: HisanBody, batch: Any, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
+def _hisan(body: HisanBody, batch: Any, shares: Tensor) -> Tensor:
     """Gao's Figure A1: a word's importance in its line, times the line's in the document."""
     table, index, of_words = body.lines(batch)
     if body.pooled:
@@ -97,11 +91,11 @@ def _hisan(body: HisanBody, batch: Any, states: Tensor, shares: Tensor, question
     return (of_lines[:, None] * of_words).flatten()[: batch.sizes[0]]
 
 
-def _cnn(body: CnnBody, batch: Any, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
+def _cnn(body: CnnBody, head: Any, batch: Any, states: Tensor, shares: Tensor, question: Question) -> Tensor:
     """A state stands for the n-grams around its word; pooled, each filter's vote goes to its best n-gram."""
     if not body.pooled:
         return torch.stack([_spread(shares, n) for n in WIDTHS]).mean(0)
-    votes = states[0, 0] * _centred(question.head.weight, question)
+    votes = states[0, 0] * _centred(head.weight, question)
     table, index = body.embedding(batch)
     weights = votes.new_zeros(index.shape[1])
     ngrams: Any
@@ -120,7 +114,7 @@ def _spread(weights: Tensor, n: int) -> Tensor:
     return torch.zeros_like(weights).index_add(0, words.clamp(min=0).flatten(), each.flatten())
 
 
-def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, question: _Question) -> Tensor:
+def _bert(body: BertBody, head: Any, batch: WindowBatch, shares: Tensor, question: Question) -> Tensor:
     """Start from where the head looks, and follow that into the encoder, one window at a time."""
     weights = shares.new_zeros(len(batch.ids))
     method = question.method
@@ -128,7 +122,7 @@ def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, qu
     weights[firsts if body.pooler else batch.piece_index[0] - 1] = shares
     # The parts are views, so what is written to them is written to `weights`.
     windows = list(zip(batch.ids.split(batch.lengths), weights.split(batch.lengths), strict=True))
-    if method != question.head.method and (body.pooler or method != "gradient"):
+    if method != head.method and (body.pooler or method != "gradient"):
         for ids, part in windows:
             if part.any():  # under max pooling, all windows but one have no part
                 layers = attention(body.encoder, ids)[: question.layer]
@@ -137,7 +131,7 @@ def _bert(body: BertBody, batch: WindowBatch, states: Tensor, shares: Tensor, qu
     if method == "gradient":
         rows = body.encode(batch).requires_grad_()
         with torch.enable_grad():
-            score = _centred(question.head(*body.regroup(rows, batch))[0], question)
+            score = _centred(head(*body.regroup(rows, batch))[0], question)
         gradients = torch.autograd.grad(score, rows)[0].split(1 if body.pooler else batch.lengths)
         for (ids, part), upstream in zip(windows, gradients, strict=True):
             if part.any():
@@ -156,7 +150,3 @@ def _input_times_gradient(body: BertBody, window: WindowBatch, upstream: Tensor)
     with body.encoder.get_input_embeddings().register_forward_hook(keep), torch.enable_grad():
         (gradient,) = torch.autograd.grad(body.encode(window), vectors, upstream)
     return (vectors[0] * gradient).norm(dim=-1).flatten()[: len(window.ids)]  # long encoders pad
-
-
-# For each body, from the head's share of each state to the weight of each token.
-_FOLLOW: dict[type, Any] = {BertBody: _bert, CnnBody: _cnn, HisanBody: _hisan}

@@ -59,11 +59,6 @@ def load_masked_model(encoder: str, dropout: float, attention_dropout: float) ->
     return model
 
 
-def encoder_config(model: Any) -> dict[str, Any]:
-    """What `blank_encoder` needs, without the folder that the encoder came from."""
-    return {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}
-
-
 def blank_encoder(config: dict[str, Any]) -> Any:
     """The same architecture, for saved weights to fill."""
     checked = hub.transformers_config(config, "The model's networks.json")

@@ -29,6 +29,7 @@ class Network(nn.Module):
     def __init__(self, model: str, settings: NeuralSettings, tasks: Sequence[Task], start: Any) -> None:
         super().__init__()
         head = head_class(STRATEGIES[model].head)
+        self.settings = settings
         self.tasks = [task.name for task in tasks]
         self.body = BODIES[STRATEGIES[model].family](settings, start, pooled=head.pooled)
         self.heads = nn.ModuleList(
@@ -72,10 +73,10 @@ def make_reader(model: str, settings: Any, source: Any) -> Reader:
     return PieceReader(source, keep=recipe.keep, window=None, overlap=0, limit=limit)
 
 
-def pass_budget(network: Network, settings: NeuralSettings, device: torch.device) -> PassBudget:
+def pass_budget(network: Network, device: torch.device) -> PassBudget:
     """Few enough tokens for a CPU's cache, or as many as keep a GPU busy and fit its memory."""
-    if settings.tokens_per_pass:
-        return PassBudget(settings.tokens_per_pass)
+    if network.settings.tokens_per_pass:
+        return PassBudget(network.settings.tokens_per_pass)
     if device.type == "cpu":
         return PassBudget(CPU_TOKENS)
     if device.type != "cuda":

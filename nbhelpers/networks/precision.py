@@ -1,5 +1,6 @@
-"""Predicting with an encoder in a lower precision. Heads, and all explanations, stay in float32."""
+"""Half precision in training, and an encoder that predicts in a lower one. Explanations stay in float32."""
 
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from torch import Tensor
 from nbhelpers.networks import packed
 from nbhelpers.networks.bert import BertBody
 from nbhelpers.networks.network import Network
+from nbhelpers.settings import NeuralSettings
 
 HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 HAS_INT8 = any(map(torch.cpu.get_capabilities().get, ("avx2", "dot")))  # on x86, and on ARM
@@ -45,3 +47,17 @@ def lowered(network: Network, precision: str) -> Network:
 def _in_bfloat16(body: BertBody, batch: Any) -> Tensor:
     with torch.autocast("cpu", torch.bfloat16):
         return body.encode(batch).float()
+
+
+def half_precision(settings: NeuralSettings, device: torch.device) -> torch.dtype | None:
+    """The type to train in, where that is not float32."""
+    if settings.precision != "auto":
+        return None
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and HAS_BFLOAT16 else None
+
+
+def autocast(settings: NeuralSettings, device: torch.device) -> AbstractContextManager[Any]:
+    half = half_precision(settings, device)
+    return torch.autocast(device.type, half) if half else nullcontext()

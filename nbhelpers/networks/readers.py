@@ -71,18 +71,8 @@ class PieceReader:
         self.pieces, self.keep, self.overlap, self.limit = pieces, keep, overlap, limit
         self.size = min(510, pieces.limit) if window is None else window or pieces.limit
         self.unknown, self.wrappers = pieces.unknown, (pieces.opening, pieces.closing)
-
-    def fingerprint(self) -> str:
-        return self.pieces.fingerprint()
-
-    def tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return self.pieces.ids(texts)
-
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        return self.pieces.spans(text)
-
-    def name(self, number: int) -> str:
-        return str(self.pieces.tokenizer.id_to_token(number))
+        self.tokenize, self.spans, self.fingerprint = pieces.ids, pieces.spans, pieces.fingerprint
+        self.name: Any = pieces.tokenizer.id_to_token
 
     def windows(self, length: int) -> list[np.ndarray]:
         return windows(length, keep=self.keep, size=self.size, overlap=self.overlap, limit=self.limit)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 
 KEEPS = ("all", "first", "last", "first-last")
 
@@ -25,8 +25,7 @@ def windows(
     Example:
         >>> [len(window) for window in nb.windows(1200)]
     """
-    if keep not in KEEPS:
-        raise unknown("strategy", keep, KEEPS)
+    refuse_unknown("strategy", [keep], KEEPS)
     if not 0 <= overlap < size:
         raise InputError(f"Setting overlap must be from 0 to {size - 1} with a window of {size}.")
     positions = np.arange(length)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import optimize, special
 
 from nbhelpers.analysis.intervals import exact_interval
 from nbhelpers.errors import InputError
@@ -21,8 +21,9 @@ from nbhelpers.registry.decide import WHOLE
 from nbhelpers.registry.entries import CodedFile, Problem, Row, copy_mark, in_words, plain_id, read_coded
 from nbhelpers.registry.journal import journals, standing
 from nbhelpers.registry.writer import joined
+from nbhelpers.storage import StrPath
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths = StrPath | Iterable[StrPath]
 MET, SHORT, UNSURE = "met", "falls short", "cannot be told"
 RISK = 0.025  # of a false "met", and of a false "falls short"
 COLUMNS = ["checked", "accuracy", "low", "high", "target", "verdict", "passed", "sampled", "reports"]
@@ -55,7 +56,8 @@ class Outcome(NamedTuple):
         return self.passed and self.sampled and not self.trained
 
 
-Tally = dict[tuple[str, ...], Counter[Outcome]]
+Key = tuple[str, ...]
+Tally = dict[Key, Counter[Outcome]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +81,7 @@ class Audit:
         return "\n".join(self.summary)
 
 
-def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
+def audit(workbooks: Paths, *more: StrPath) -> Audit:
     """Judge the answers that passed without review, by the coders' entries. It needs no model.
 
     Args:
@@ -99,7 +101,7 @@ def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
     problems = [(name, *problem) for name, file in files.items() for problem in file.problems]
     problems += _disagreements(reports)
 
-    unplaced: Counter[tuple[str, ...]] = Counter()
+    unplaced: Counter[Key] = Counter()
     for name, task, problem in _unplaced(files):
         unplaced.update([(task,), (name, task), (WHOLE,), (name, WHOLE)])
         if problem:
@@ -138,29 +140,22 @@ def audit(workbooks: Paths, *more: str | os.PathLike[str]) -> Audit:
     return Audit(overall.drop(WHOLE), whole, hospitals, months, to_mend, summary)
 
 
-def verdicts(
-    tally: Tally, names: list[str], unplaced: Counter[tuple[str, ...]] | None = None, pooled: bool = False
-) -> pd.DataFrame:
+def verdicts(tally: Tally, names: list[str], unplaced: Counter[Key], pooled: bool = False) -> pd.DataFrame:
     """A row for each key of the tally, whose parts `names` names. `pooled`: it grows month by month."""
-    unplaced = unplaced or Counter()
     rows = [[*key, *_verdict(outcomes, unplaced[key], pooled)] for key, outcomes in tally.items()]
     return pd.DataFrame(rows, columns=[*names, *COLUMNS]).set_index(names)
 
 
 def _verdict(outcomes: Counter[Outcome], unplaced: int, pooled: bool) -> list[Any]:
-    passed = Counter({each: count for each, count in outcomes.items() if each.passed})
-    sample = Counter({each: count for each, count in passed.items() if each.counts})
-    checked = Counter({each: count for each, count in sample.items() if each.right is not None})
-    right = sum(count for each, count in checked.items() if each.right)
-    total = checked.total()
+    answers = list(outcomes.elements())
+    passed = [each for each in answers if each.passed]
+    sample = [each for each in passed if each.counts]
+    checked = [each for each in sample if each.right is not None]
+    right, total = sum(bool(each.right) for each in checked), len(checked)
 
     # Months may have had different targets. What was promised of their answers together is the mean.
-    promised = checked or outcomes
-    targets = [(each.target, count) for each, count in promised.items() if each.target is not None]
-    target = np.nan
-    if targets:
-        values, weights = zip(*targets, strict=True)
-        target = round(float(np.average(values, weights=weights)), 6)
+    targets = [each.target for each in checked or answers if each.target is not None]
+    target = round(float(np.mean(targets)), 6) if targets else np.nan
 
     def lowest(out_of: int) -> float:
         return running_low(right, out_of) if pooled else exact_interval(right, out_of)[0]
@@ -174,19 +169,9 @@ def _verdict(outcomes: Counter[Outcome], unplaced: int, pooled: bool) -> list[An
         words = SHORT
     else:
         # The answers that coders left out may be the hard ones, so "met" must hold were they all wrong.
-        words = MET if lowest(sample.total() + unplaced) >= target else UNSURE
+        words = MET if lowest(len(sample) + unplaced) >= target else UNSURE
     accuracy = right / total if total else np.nan
-    return [
-        total,
-        accuracy,
-        lowest(total),
-        high,
-        target,
-        words,
-        passed.total(),
-        sample.total(),
-        outcomes.total(),
-    ]
+    return [total, accuracy, lowest(total), high, target, words, len(passed), len(sample), len(answers)]
 
 
 def running_low(right: int, total: int) -> float:
@@ -195,8 +180,6 @@ def running_low(right: int, total: int) -> float:
     Take the likelihood ratio of a higher accuracy to t, averaged over (t, 1). If t is true, this is a
     martingale, and the chance that it ever reaches 1 / RISK is at most RISK (Ville's inequality).
     """
-    from scipy.optimize import brentq
-
     if not right:
         return 0.0 if total else np.nan
     wrong = total - right
@@ -205,10 +188,10 @@ def running_low(right: int, total: int) -> float:
         above = special.betaln(right + 1, wrong + 1) + np.log(special.betainc(wrong + 1, right + 1, 1 - t))
         return float(above - right * np.log(t) - (wrong + 1) * np.log1p(-t) + np.log(RISK))
 
-    return float(brentq(evidence, 1e-15, right / (total + 1)))
+    return float(optimize.brentq(evidence, 1e-15, right / (total + 1)))
 
 
-def _read(workbooks: Paths, more: Iterable[str | os.PathLike[str]]) -> dict[str, CodedFile]:
+def _read(workbooks: Paths, more: Iterable[StrPath]) -> dict[str, CodedFile]:
     """The files by name, oldest first."""
     one = isinstance(workbooks, str | os.PathLike | pd.DataFrame) or not isinstance(workbooks, Iterable)
     given: list[Any] = [workbooks] if one else list(workbooks)  # type: ignore[arg-type]
@@ -249,22 +232,16 @@ def _same_reports(files: dict[str, CodedFile]) -> list[list[tuple[str, Row]]]:
 def _unplaced(files: dict[str, CodedFile]) -> Iterator[tuple[str, str, Problem | None]]:
     """The file and task of each entry without a row, and of each answer that was deleted from the sample."""
     # A row that is missing from one file may be in another: a workbook can be divided among coders.
-    keys = set()
-    draws = defaultdict(set)
-    homes = {}
-    for name, file in files.items():
-        for row in file.rows:
-            keys.add(row.key)
-            draws[row.batch].add(row.record.get("draw", 0))
-            homes[row.batch] = name
+    rows = [(name, row) for name, file in files.items() for row in file.rows]
+    keys = {row.key for _, row in rows}
     for name, file in files.items():
         for entry in standing(file.unplaced.values()):
             if not entry.key:  # it is in a cell, and its row has been named
                 yield name, entry.task, None
             elif entry.key not in keys:
                 yield name, entry.task, Problem(None, f"{entry.task}_coder", in_words([entry]), DELETED)
-    for batch, drawn in draws.items():
-        name = homes[batch]
+    for batch, name in {row.batch: name for name, row in rows}.items():
+        drawn = {row.record.get("draw", 0) for _, row in rows if row.batch == batch}
         missing = set(range(1, max(drawn))) - drawn
         for task in files[name].codes:
             yield from [(name, task, Problem(None, f"{task}_coder", "", GAP))] * len(missing)
@@ -299,9 +276,8 @@ def outcomes_of(record: Mapping[str, Any], labels: Mapping[str, Sequence[Label]]
         outcomes[task] = Outcome(passed, sampled, trained, target, right)
     rights = [outcome.right for outcome in outcomes.values()]
     passed, target = record["whole"]
-    return outcomes | {
-        WHOLE: Outcome(passed, sampled, trained, target, None if None in rights else all(rights))
-    }
+    outcomes[WHOLE] = Outcome(passed, sampled, trained, target, None if None in rights else all(rights))
+    return outcomes
 
 
 def _worst(copies: list[dict[str, Outcome]]) -> dict[str, Outcome]:

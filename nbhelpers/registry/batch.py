@@ -1,7 +1,5 @@
 """Code a file of reports: read a few, predict, flag the doubtful answers, write, and keep only counts."""
 
-import os
-import time
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,25 +27,17 @@ from nbhelpers.registry.decide import WHOLE, review_reasons
 from nbhelpers.registry.review import CUT, EMPTY, REASONS, Review, drift
 from nbhelpers.registry.workbook import Sheet
 from nbhelpers.registry.writer import table_writer
+from nbhelpers.storage import StrPath
 
 TARGET = 0.97
 CHUNK_DOCUMENTS = 256
 CHUNK_CHARACTERS = 2_000_000
-LOG_SECONDS = 30
+LOG_DOCUMENTS = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    """What `code_file` did. It holds no text or identifier.
-
-    reasons: how many documents need review, by reason.
-    fields: by task and for whole reports, the cut-off, how many passed, and the accuracy of all labelled.
-    profile: median length and share of unknown words, on val and in this file.
-    notes: what the reader skipped or assumed, with counts.
-    answers, answers_saved: one a field of each document; and those of them that nobody need look at.
-    by_hand: the fields without a cut-off, which are always coded by hand.
-    check: as `Audit.fields`, by the file's own labels. summary: the same in sentences, if it has any.
-    """
+    """What `code_file` returns. Its docstring lists the fields."""
 
     path: Path
     documents: int
@@ -68,7 +58,7 @@ def code_file(
     model: Model,
     source: Source,
     *,
-    output: str | os.PathLike[str],
+    output: StrPath,
     text: str = "text",
     id: str | None = None,
     case: str | None = None,
@@ -113,9 +103,9 @@ def code_file(
 
     Returns:
         Counts, which hold no text or identifier: `documents`, `needs_review` and `reasons`; `answers`, and
-        `answers_saved`, those that need no look; `by_hand`, the tasks without a cut-off; `fields`, by task;
-        `check` and `summary`, the verdicts by the input's own labels; `profile`, `warnings`, `notes` and
-        `path`.
+        `answers_saved`, those that need no look; `by_hand`, the tasks without a cut-off; `fields`, each
+        task's cut-off and counts; `check` and `summary`, the verdicts by the input's own labels; `profile`,
+        the median length and share of unknown words, here and on val; `warnings`, `notes` and `path`.
 
     Example:
         >>> nb.code_file(model, "new.xlsx", output="coded.xlsx", text="Report")  # doctest: +SKIP
@@ -132,7 +122,11 @@ def code_file(
     for name, each in targets.items():  # a bad target is refused before anything is read
         model.cutoff(name, each, facility=None)
     review = Review(model, targets, report_cutoff, audit_share, seed)
-    path = _destination(source, output)
+    name = source_name(source)
+    path = Path(output).expanduser()
+    original = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+    if original and original.exists() and path.is_file() and path.samefile(original):
+        raise InputError(f"The output is the input file, {name}. Give the output another name.")
     labels = {task.name: task.labels for task in chosen}
     if is_incoming(source):  # HL7 and a folder name these themselves
         id, facility = id or "id", facility or "facility"
@@ -157,12 +151,14 @@ def code_file(
     columns = book.columns()
     look = book.look()
     with table_writer(path, columns, look, overwrite) as append:
-        for chunk in _chunks(_watched(_without_own_answers(documents, targets, notes))):
+        for chunk in _chunks(bar(_without_own_answers(documents, targets, notes), "Coding")):
             cleaned, found = model.read([document.text for document in chunk])
             words = WordCounts.of(cleaned, model.view)
-            append([[row.get(name) for name in columns] for row in _rows(book, chunk, cleaned, words, found)])
+            append([[row.get(name) for name in columns] for row in _rows(book, chunk, words, found)])
             lengths.extend(words.lengths)
             rare.extend(words.rare)
+            if headless() and len(lengths) % LOG_DOCUMENTS < len(chunk):
+                log(f"{len(lengths):,} documents coded so far")
         if not lengths:
             raise InputError(f"{source_name(source)} has no row under its header. Export it again.")
         usual = Profile.of(lengths, rare)
@@ -199,15 +195,6 @@ def code_file(
     return coded
 
 
-def _destination(source: Source, output: str | os.PathLike[str]) -> Path:
-    name = source_name(source)
-    path = Path(output).expanduser()
-    original = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
-    if original and original.exists() and path.is_file() and path.samefile(original):
-        raise InputError(f"The output is the input file, {name}. Give the output another name.")
-    return path
-
-
 def _without_own_answers(
     documents: Iterable[Document], tasks: Iterable[str], notes: Counter[str]
 ) -> Iterator[Document]:
@@ -220,11 +207,11 @@ def _without_own_answers(
 
 
 def _rows(
-    book: Sheet, chunk: list[Document], cleaned: list[str], words: WordCounts, found: dict[str, np.ndarray]
+    book: Sheet, chunk: list[Document], words: WordCounts, found: dict[str, np.ndarray]
 ) -> Iterator[dict[str, Any]]:
-    model, review = book.model, book.review
+    model, review, cleaned = book.model, book.review, words.texts
     answers = model.answers(cleaned, found, pd.RangeIndex(len(chunk)))
-    doubts = model.doubts_of_counted(cleaned, words, found, review.targets)
+    doubts = model.doubts_of_counted(words, found, review.targets)
     for number, document in enumerate(chunk):
         if document.problem:
             doubts.iloc[number] = document.problem
@@ -255,13 +242,3 @@ def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:
             chunk, characters = [], 0
     if chunk:
         yield chunk
-
-
-def _watched(documents: Iterable[Document]) -> Iterator[Document]:
-    """A bar for a person, an occasional line for a log. A streamed file's length is not known ahead."""
-    last = time.monotonic()
-    for count, document in enumerate(bar(documents, "Coding")):
-        if time.monotonic() - last > LOG_SECONDS and headless():
-            log(f"{count:,} documents coded so far")
-            last = time.monotonic()
-        yield document

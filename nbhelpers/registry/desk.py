@@ -1,7 +1,6 @@
 """The coder's desk: a workbook's queue, one answer at a time, in a notebook. It writes only its journal."""
 
 import getpass
-import os
 import re
 import time
 import uuid
@@ -23,21 +22,11 @@ from nbhelpers.model.heatmap import COLOUR, escape
 from nbhelpers.progress import headless, show_widget
 from nbhelpers.registry.audit import audit
 from nbhelpers.registry.decide import LOW
-from nbhelpers.registry.entries import (
-    CANDIDATES,
-    TEXT,
-    Row,
-    as_entry,
-    first_record,
-    in_words,
-    listed,
-    read_coded,
-    reports_of,
-)
+from nbhelpers.registry.entries import CANDIDATES, TEXT, Row, as_entry, in_words, listed, read_coded
 from nbhelpers.registry.journal import Entry, Journal
 from nbhelpers.registry.merge import save_copy
 from nbhelpers.registry.workbook import BETWEEN_PHRASES
-from nbhelpers.storage import claimed
+from nbhelpers.storage import StrPath, claimed
 
 __all__ = ["save_copy", "show"]
 
@@ -66,7 +55,7 @@ _open_desks: list["Desk"] = []
 
 
 def show(
-    workbook: str | os.PathLike[str],
+    workbook: StrPath,
     *,
     reports: Source | None = None,
     table: Source | None = None,
@@ -125,11 +114,8 @@ class Desk:
             raise InputError(
                 f"{path.name} is no workbook. To review it here, give 15_predict an .xlsx output."
             )
-        record = first_record(path)
-        names = [task + ending for task in record["fields"] for ending in CANDIDATES]
-        names += [f"{name}_confidence" for name in names] + [f"{task}_evidence" for task in record["fields"]]
-        self.coded = read_coded(path, also=[*names, "review_reason", *record["keep"]])
-        self.reports = {} if reports is None else reports_of(self.coded, reports, table)
+        self.coded = read_coded(path, details=True)
+        self.reports = {} if reports is None else self.coded.reports(reports, table)
         self.coder = coder
         self.queue = [
             (row, task)
@@ -214,14 +200,15 @@ class Desk:
 
     def take(self, typed: str) -> None:
         """Act on what was typed before Enter."""
-        if typed in ("<", ">") and not self._is_code(typed):
+        is_code = self.place is not None and typed in self.coded.codes[self.queue[self.place][1]]
+        if typed in ("<", ">") and not is_code:
             {"<": self.back, ">": self.advance}[typed]()
             return
         if self.place is None:
             return
         row, task = self.queue[self.place]
         numbered = {f"#{number}": label for number, label in enumerate(self.offered, 1)}
-        if typed.startswith("#") and not self._is_code(typed):
+        if typed.startswith("#") and not is_code:
             if typed not in numbered:
                 raise InputError(f"There is no button {typed}. Nothing was saved.")
             self.decide(numbered[typed])
@@ -229,17 +216,14 @@ class Desk:
         multilabel = isinstance(row.promises[task].answer, list)
         label = as_entry(typed, multilabel, self.coded.spellings(self.coded.codes[task]))
         if self.coded.unknown(task, label):
-            matches = [[code] if multilabel else code for code in self._search(typed)[:MOST_OFFERED]]
-            self._offer([*matches, label])
+            matches = [[code] if multilabel else code for code in self._search(task, typed)[:MOST_OFFERED]]
+            self._offer(task, [*matches, label])
         else:
             self.decide(label)
 
     def close(self) -> None:
         self._claim.close()
         self.box.close()
-
-    def _is_code(self, typed: str) -> bool:
-        return self.place is not None and typed in self.coded.codes[self.queue[self.place][1]]
 
     def _is_open(self, row: Row, task: str) -> bool:
         return row.label(task) is None or self.coded.is_unconfirmed(row, task)
@@ -274,7 +258,7 @@ class Desk:
             rest = "Those that are left were skipped, or a colleague has them open. " if left else ""
             self.heading.value = f"<div {_PLAIN}>This is the end of the queue. {rest}</div>"
             self.report.value = ""
-            self._offer([])
+            self._offer("", [])
             self._fill(self.actions, [("Back", self.back), ("Go to the skipped", self.advance)])
             sentences = "".join(f"<p>{escape(each)}</p>" for each in audit(self.coded.path).summary)
             self.report.value = f"<div {_PLAIN}><b>The audit, with every entry so far</b>{sentences}</div>"
@@ -292,13 +276,13 @@ class Desk:
         self.heading.value = f"<div {_PLAIN}>{'<br>'.join([title, *map(escape, filter(None, lines))])}</div>"
         self.report.value = self._page(row, "" if audited else str(row.cells.get(f"{task}_evidence", "")))
         if row.in_conflict(task):
-            self._offer([entry.label for entry in entries])
+            self._offer(task, [entry.label for entry in entries])
         else:
             labels, chances = ([], []) if audited else self._candidates(row, task)
             unconfirmed = [row.label(task)] if self.coded.is_unconfirmed(row, task) else []
-            self._offer([*labels, *unconfirmed], chances)
+            self._offer(task, [*labels, *unconfirmed], chances)
         self._fill(self.actions, [("Back", self.back), ("Skip", self.advance)])
-        self._search("")
+        self._search(task, "")
 
     def _page(self, row: Row, evidence: str) -> str:
         if self.reports:
@@ -326,10 +310,8 @@ class Desk:
         titles = self.coded.codes[task]
         return "; ".join(f"{code} {titles.get(code, '')}".strip() for code in listed(label)) or "no code"
 
-    def _search(self, typed: str) -> list[str]:
+    def _search(self, task: str, typed: str) -> list[str]:
         """List the codes whose code and title hold all these words, and return them."""
-        assert self.place is not None
-        _, task = self.queue[self.place]
         names = {code: self._titled(task, code) for code in self.coded.codes[task]}
         words = fold(typed).split()
         matches = [code for code, name in names.items() if all(word in fold(name) for word in words)]
@@ -342,14 +324,12 @@ class Desk:
         if code is not None and self.place is not None:
             row, task = self.queue[self.place]
             self._picked ^= {code}
-            self._offer([sorted(self._picked) if isinstance(row.promises[task].answer, list) else code])
+            self._offer(task, [sorted(self._picked) if isinstance(row.promises[task].answer, list) else code])
 
-    def _offer(self, labels: list[Label], chances: Sequence[float] = ()) -> None:
+    def _offer(self, task: str, labels: list[Label], chances: Sequence[float] = ()) -> None:
         """A numbered button for each label. The first of them may have a confidence."""
         self.offered, buttons = labels, []
         for number, label in enumerate(labels, 1):
-            assert self.place is not None
-            _, task = self.queue[self.place]
             words = f"{chances[number - 1]:.0%} · " if number <= len(chances) else ""
             if self.coded.unknown(task, label):
                 words += "Confirm as a new code: "

@@ -27,6 +27,7 @@ from nbhelpers.files.workbook import Workbook
 from nbhelpers.registry import journal
 from nbhelpers.registry.journal import Entry, standing
 from nbhelpers.registry.writer import joined
+from nbhelpers.storage import StrPath
 
 RECORD, CODES = "record", "codes"  # a hidden column, and a sheet
 TEXT = "text (patient text)"
@@ -127,6 +128,35 @@ class CodedFile:
         else:
             row.add(entry)
 
+    def reports(
+        self, source: Source, table: Source | None, patient: str | None = None
+    ) -> dict[str, Document]:
+        """Each row's report by its key, read again from the file that was coded."""
+        layout = Layout(**self.rows[0].record["reading"] | {"facility": None}, patient=patient, table=table)
+        read = read_documents(source, layout, Counter())
+        documents = {(each.id, text_mark(each.text)): each for each in read}
+        found = {}
+        for row in self.rows:
+            if (row.id, row.record["text"]) not in documents:
+                raise InputError(
+                    f"{source_name(source)} lacks the report of {self.path.name}, row {row.number}, or has "
+                    "it with another text. Name the very file that was coded."
+                )
+            found[row.key] = documents[row.id, row.record["text"]]
+        return found
+
+    def entries_in_copies(self) -> dict[tuple[str, str], list[Entry]]:
+        """By report and task, what was entered in the other workbooks of this batch in its folder."""
+        batches = {row.record["made"] for row in self.rows}
+        entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        for path in self.path.parent.glob(f"*{self.path.suffix}"):
+            with suppress(InputError):  # it is no coded file
+                if path != self.path and first_record(path)["made"] in batches:
+                    for row in read_coded(path).rows:
+                        for task, history in row.history.items():
+                            entries[row.key, task] += history.values()
+        return entries
+
     def spellings(self, codes: Collection[str]) -> dict[str, str]:
         """For `respell`. A spreadsheet saves a CSV with 40 for 0040, and 250.1 for 250.10."""
         by_number = defaultdict(list)
@@ -144,13 +174,17 @@ class CodedFile:
         return self.lists_codes and bool(self.unknown(task, row.label(task))) and not row.is_confirmed(task)
 
 
-def read_coded(source: str | os.PathLike[str], *, also: Sequence[str] = ()) -> CodedFile:
-    """`also` names further columns to read, if the file has them. No other column can stop the reading."""
+def read_coded(source: StrPath, *, also: Sequence[str] = (), details: bool = False) -> CodedFile:
+    """`also` names further columns, and `details` asks for the desk's. No other column can stop it."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give the path of a file that code_file wrote, not a {type(source).__name__}.")
     path = Path(source).expanduser()
-    tasks = list(first_record(path)["fields"])
+    record = first_record(path)
+    tasks = list(record["fields"])
     optional = [*tasks, *(f"{task}_coder" for task in tasks), "row", "facility", "notice", TEXT, *also]
+    if details:
+        endings = [*CANDIDATES, *(f"{each}_confidence" for each in CANDIDATES), "_evidence"]
+        optional += ["review_reason", *record["keep"], *(task + end for task in tasks for end in endings)]
     table = dict(read_rows(path, columns=["id", RECORD], optional=list(dict.fromkeys(optional))))
     owners = _owners(path, table, tasks)
     rows = list({(row.batch, row.key): row for row in owners.values()}.values())
@@ -178,23 +212,6 @@ def first_record(path: Path) -> dict[str, Any]:
         f"{path.name} lacks the hidden column {RECORD!r}, which says what was delivered. Code the reports "
         "again with the same model, and copy the coders' entries into the columns that end in _coder."
     )
-
-
-def reports_of(
-    coded: CodedFile, reports: Source, table: Source | None, patient: str | None = None
-) -> dict[str, Document]:
-    """Each row's report by its key, read again from the file that was coded."""
-    layout = Layout(**coded.rows[0].record["reading"] | {"facility": None}, patient=patient, table=table)
-    documents = {(each.id, text_mark(each.text)): each for each in read_documents(reports, layout, Counter())}
-    found = {}
-    for row in coded.rows:
-        if (row.id, row.record["text"]) not in documents:
-            raise InputError(
-                f"{source_name(reports)} lacks the report of {coded.path.name}, row {row.number}, or has it "
-                "with another text. Name the very file that was coded."
-            )
-        found[row.key] = documents[row.id, row.record["text"]]
-    return found
 
 
 def listed(label: Label) -> list[str]:

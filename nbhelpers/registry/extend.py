@@ -1,35 +1,23 @@
 """A study with the rows that coders checked: they join train, and val and test stay as they are."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
-from nbhelpers.data.corpus import Corpus, Source
+from nbhelpers.data.corpus import Source
 from nbhelpers.errors import InputError
 from nbhelpers.files.cells import Unreadable, as_identifier
 from nbhelpers.files.documents import Label, respell
 from nbhelpers.files.reader import cell_error, located
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.progress import log
-from nbhelpers.registry.entries import (
-    CodedFile,
-    Row,
-    copy_mark,
-    first_record,
-    listed,
-    plain_id,
-    read_coded,
-    reports_of,
-    text_mark,
-)
-from nbhelpers.registry.journal import Entry, standing
+from nbhelpers.registry.entries import CodedFile, Row, copy_mark, listed, plain_id, read_coded, text_mark
+from nbhelpers.registry.journal import standing
 from nbhelpers.registry.review import CUT
-from nbhelpers.storage import read_json, reading, staged, write_json
+from nbhelpers.storage import StrPath, read_json, reading, staged, write_json
 from nbhelpers.study.creating import ADDED
 from nbhelpers.study.study import Study
 
@@ -43,9 +31,8 @@ NOT_WHOLE = "Checked reports left out, their whole text being missing (reports= 
 
 def extend(
     study: Study,
-    path: str | os.PathLike[str],
-    workbook: str | os.PathLike[str],
-    *,
+    path: StrPath,
+    workbook: StrPath,
     patient: str | None,
     reports: Source | None,
     table: Source | None,
@@ -62,7 +49,7 @@ def extend(
         raise InputError(
             f"{coded.path.name} has no entry that is new to the train split, in a column <task>_coder.{why}"
         )
-    later = study.with_corpus(path, grown.corpus())
+    later = grown.as_study(path)
     _hand_on_choice(study, later)
     return later
 
@@ -135,22 +122,11 @@ class GrowingCorpus:
             self.checked[place] = True
             self.notes[RELABELLED] += 1
 
-    def corpus(self) -> Corpus:
-        study = self.study
-        documents = pd.DataFrame(self.rows)
-        split = documents.pop("split")
-        return Corpus(
-            study.name,
-            documents,
-            study.tasks,
-            study.evidence,
-            study.titles,
-            split=split,
-            notes=dict(Counter(study.notes) + self.notes),
-            synthetic=study.synthetic,
-            facilities=None if study.facilities is None else pd.Series(self.hospitals),
-            checked=pd.Series(self.checked),
-        )
+    def as_study(self, path: StrPath) -> Study:
+        facilities = None if self.study.facilities is None else pd.Series(self.hospitals)
+        notes = dict(Counter(self.study.notes) + self.notes)
+        documents, checked = pd.DataFrame(self.rows), pd.Series(self.checked)
+        return self.study.with_documents(path, documents, notes=notes, facilities=facilities, checked=checked)
 
 
 def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, dict[str, Label]]:
@@ -158,7 +134,7 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
     left_out = defaultdict(list)
     documents, titles = study.documents, study.titles
-    in_copies = _entries_in_copies(coded)
+    in_copies = coded.entries_in_copies()
     for task in [task for task in study.tasks if task in coded.codes]:
         known = {code for label in labels_of(documents[task]) for code in listed(label)}
         known |= {*coded.codes[task], *titles.loc[titles["task"] == task, "label"]}
@@ -183,19 +159,6 @@ def _labels(study: Study, coded: CodedFile, notes: Counter[str]) -> dict[str, di
     return dict(labels)
 
 
-def _entries_in_copies(coded: CodedFile) -> dict[tuple[str, str], list[Entry]]:
-    """By report and task, what was entered in the other workbooks of this batch that lie in its folder."""
-    batches = {row.record["made"] for row in coded.rows}
-    entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for path in coded.path.parent.glob(f"*{coded.path.suffix}"):
-        with suppress(InputError):  # it is no coded file
-            if path != coded.path and first_record(path)["made"] in batches:
-                for row in read_coded(path).rows:
-                    for task, history in row.history.items():
-                        entries[row.key, task] += history.values()
-    return entries
-
-
 def _reports(
     coded: CodedFile, keys: Collection[str], column: str | None, reports: Source | None, table: Source | None
 ) -> Iterator[tuple[Row, str | None, str]]:
@@ -203,7 +166,7 @@ def _reports(
     name = coded.path.name
     kept = column in coded.columns
     if reports is not None:
-        found = reports_of(coded, reports, table, None if kept else column)
+        found = coded.reports(reports, table, None if kept else column)
     elif not any(coded.texts.values()):
         raise InputError(f"{name} holds no text. Name the file that was coded, as reports.")
     elif column and not kept:

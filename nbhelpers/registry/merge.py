@@ -1,7 +1,6 @@
 """A new workbook that holds a delivered one and its journal, so that it can be sent on alone."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,12 @@ from nbhelpers.errors import InputError
 from nbhelpers.files.cells import fold
 from nbhelpers.registry.entries import RECORD, Row, in_words, read_coded, who
 from nbhelpers.registry.writer import delivered, joined, put_text
+from nbhelpers.storage import StrPath
 
 JOURNAL = "journal"  # a sheet, for people to read
 
 
-def save_copy(
-    workbook: str | os.PathLike[str], output: str | os.PathLike[str], *, overwrite: bool = False
-) -> Path:
+def save_copy(workbook: StrPath, output: StrPath, *, overwrite: bool = False) -> Path:
     """Write a new workbook that holds every entry, with who made it and when. The first stays as it is.
 
     Where entries disagree, the cell shows them all, until someone types the right code over it.
@@ -51,7 +49,9 @@ def save_copy(
     for number in range(header_row + 1, sheet.max_row + 1):
         record = None
         if row := coded.places.get(number):
-            written = {task: _cell_text(row, task) for task in coded.codes}
+            written = {task: joined(row.label(task)) for task in coded.codes}
+            for task in filter(row.in_conflict, coded.codes):
+                written[task] = f"CONFLICT: {in_words(row.entries(task))}"
             entries = [asdict(entry) for each in row.history.values() for entry in each.values()]
             record = json.dumps(row.record | {"entries": entries, "written": written}, separators=(",", ":"))
             for task, text in written.items():
@@ -75,19 +75,13 @@ def _table(book: Any) -> tuple[Any, int, dict[str, int]]:
     raise AssertionError("read_coded has found this header")
 
 
-def _cell_text(row: Row, task: str) -> str | None:
-    return f"CONFLICT: {in_words(row.entries(task))}" if row.in_conflict(task) else joined(row.label(task))
-
-
 def _list_entries(sheet: Any, rows: list[Row]) -> None:
     lines: list[list[Any]] = [["id", "task", "entry", "coder", "time", "blind", "stands"]]
     for row in rows:
         for task, entries in row.history.items():
             for entry in entries.values():
-                blind, stands = (
-                    "yes" if each else "no" for each in (entry.blind, entry in row.entries(task))
-                )
-                lines.append([row.id, task, joined(entry.label), who(entry), entry.time, blind, stands])
+                flags = ["yes" if each else "no" for each in (entry.blind, entry in row.entries(task))]
+                lines.append([row.id, task, joined(entry.label), who(entry), entry.time, *flags])
     for number, line in enumerate(lines, 1):
         for column, value in enumerate(line, 1):
             put_text(sheet.cell(number, column), value)

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nbhelpers.data.splits import draw
 from nbhelpers.files.documents import Document
 from nbhelpers.files.history import NOT_FINAL, WITHDRAWN
 from nbhelpers.files.messages import CORRECTED
@@ -63,7 +63,8 @@ class Review:
     ) -> dict[str, Any]:
         """What is promised of a report, for its record. From rows of `Model.predict` and `review_reasons`."""
         # Drawn from all rows: a field that passes is often in a report that another field sends to review.
-        audited = self._audited(document.id)
+        # The prefix sets this apart from the split's draw, under which no test document would be audited.
+        audited = draw(f"audit:{self.seed}:{document.id}") < self.audit_share
         # Whole reports are promised something only under a cut-off of their own.
         report_target = min(self.targets.values()) if self.report_cutoff else None
         promised: dict[str, Any] = {
@@ -90,33 +91,24 @@ class Review:
 
     def check(self) -> pd.DataFrame:
         """Verdicts from the file's own labels. Unless all that passed have one, only the sample is fair."""
-        tally: Tally = defaultdict(Counter)
+        tally: Tally = {}
         for name, outcomes in self.tally.items():
-            all_labelled = all(
-                each.right is not None for each in outcomes if each.passed and not each.trained
-            )
-            for outcome, count in outcomes.items():
-                tally[name][outcome._replace(sampled=outcome.sampled or all_labelled)] += count
-        return verdicts(tally, ["task"])
-
-    def _audited(self, id: str) -> bool:
-        # The prefix sets this apart from the split's hash, under which no test document would ever be drawn.
-        digest = sha256(f"audit:{self.seed}:{id}".encode()).digest()
-        return int.from_bytes(digest[:8]) / 2**64 < self.audit_share
+            fair = all(each.right is not None for each in outcomes if each.passed and not each.trained)
+            tally[name] = Counter(each._replace(sampled=each.sampled or fair) for each in outcomes.elements())
+        return verdicts(tally, ["task"], Counter())
 
     def fields(self) -> pd.DataFrame:
         """For each task and for whole reports: the strictest cut-off, and counts. The audit sample passed."""
         cutoffs = {task: max(self.cutoffs(task), key=lambda each: each or 0) for task in self.targets}
         rows = {}
         for name, least in {**cutoffs, WHOLE: self.report_cutoff}.items():
-            outcomes = self.tally[name,].items()
-            labelled = sum(count for each, count in outcomes if each.right is not None)
-            right = sum(count for each, count in outcomes if each.right)
+            outcomes = list(self.tally[name,].elements())
+            right = [each.right for each in outcomes if each.right is not None]
             rows[name] = {
                 "cutoff": np.nan if least is None else least,
-                "passed": sum(count for each, count in outcomes if each.passed),
-                "labelled": labelled,
-                "accuracy": right / labelled if labelled else np.nan,
+                "passed": sum(each.passed for each in outcomes),
+                "labelled": len(right),
+                "accuracy": np.mean(right) if right else np.nan,
             }
         return pd.DataFrame.from_dict(rows, orient="index")
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ DETAILS = (
     *("_third", "_third_title", "_third_confidence"),
 )
 READING = ("text", "id", "case", "facility", "sheet", "encoding")  # recorded, to read the reports again
+INSTRUCTIONS = (
+    "Blue rows are the queue. Enter your code in each yellow cell of a _coder column.",
+    "Enter it even if you agree with the model: a blank counts as unchecked.",
+    "Join several codes with a semicolon, and write [] for none. Change no other column.",
+    "Decisions made in 16_review are not shown here, but kept in .journal files beside this.",
+)
 QUEUED, TO_FILL = "DDEBF7", "FFE699"  # the colours of a row in the queue, and of a cell that is due
 
 
@@ -167,16 +174,7 @@ class Sheet:
             ("Model", self.model.id),
             ("Coded on", self.made.partition(".")[0]),
             *(("Warning", warning) for warning in warnings),
-            (
-                "What to do",
-                "Blue rows are the queue. Enter your code in each yellow cell of a _coder column.",
-            ),
-            (None, "Enter it even if you agree with the model: a blank counts as unchecked."),
-            (None, "Join several codes with a semicolon, and write [] for none. Change no other column."),
-            (
-                None,
-                "Decisions made in 16_review are not shown here, but kept in .journal files beside this.",
-            ),
+            *zip_longest(["What to do"], INSTRUCTIONS),
             ("Audit sample", f"{review.audit_share:.1%} of all reports, seed {review.seed}"),
             ("Cut-off for whole reports", review.report_cutoff or "none"),
         ]

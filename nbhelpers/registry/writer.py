@@ -226,9 +226,8 @@ def _header(sheet: Any, names: Collection[str], to_fill: Collection[str]) -> lis
 
 
 def _cell(sheet: Any, value: Any, to_fill: bool = False) -> Any:
-    if isinstance(value, str) or to_fill:
-        return put_text(WriteOnlyCell(sheet), value)
-    return WriteOnlyCell(sheet, value)
+    is_text = isinstance(value, str) or to_fill
+    return put_text(WriteOnlyCell(sheet), value) if is_text else WriteOnlyCell(sheet, value)
 
 
 def put_text(cell: Any, value: str | None) -> Any:

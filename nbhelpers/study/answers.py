@@ -1,7 +1,7 @@
 """A run made of outside answers: a language model's, a vendor's, a second coder's."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,9 @@ from nbhelpers.data.corpus import Source, label_set
 from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.files.cells import Unreadable, as_identifier, as_label, as_labels, to_cell
 from nbhelpers.files.documents import respell, spellings_of
-from nbhelpers.files.reader import cell_error, read_rows, source_name
+from nbhelpers.files.reader import cell_error, located, read_rows, source_name
 from nbhelpers.model.fit import SCORED, Fit
-from nbhelpers.model.study_data import StudyData, labels_of
+from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
 
 NO_ANSWER = "(no answer)"  # a label that is never true, so that every metric counts a blank as wrong
@@ -33,7 +33,7 @@ def read_answers(
         raise InputError("Give a table of answers, or probabilities={task: table}.")
     refuse_unknown("task", probabilities, data.kinds)
     documents = data.documents
-    spellings = {task: spellings_of(_distinct(labels_of(documents[task]))) for task in data.kinds}
+    spellings = {task: spellings_of(_labels(documents[task])) for task in data.kinds}
     given = {} if source is None else _read_labels(source, data, spellings)
     for task, table in probabilities.items():
         if task in given:
@@ -45,20 +45,19 @@ def read_answers(
     splits = SCORED if answered.iloc[data.rows("val")].any() else ["test"]
     answers = {}
     for task in [task for task in data.kinds if task in given]:
-        name = (
-            f"The probabilities of {task}" if source is None or task in probabilities else source_name(source)
-        )
         ids = Counter(id for id, _ in given[task])
-        _refuse(
-            name, [id for id in ids if id not in known], "not in the study. Give ids as in study.documents"
-        )
-        _refuse(name, [id for id, count in ids.items() if count > 1], "repeated. Give one row a document")
+        faults = {
+            "not in the study. Give ids as in study.documents": [id for id in ids if id not in known],
+            "repeated. Give one row a document": [id for id, count in ids.items() if count > 1],
+        }
         for split in splits:
             labelled = documents["id"][(documents["split"] == split) & documents[task].notna()]
             remedy = "Add a row for each" + (", or leave val out" if split == "val" else "")
-            _refuse(
-                name, [id for id in labelled if id not in ids], f"missing from the {split} split. {remedy}"
-            )
+            faults[f"missing from the {split} split. {remedy}"] = [id for id in labelled if id not in ids]
+        name = f"The probabilities of {task}" if task in probabilities else source_name(source)
+        for fault, wrong in faults.items():
+            if listed := located([repr(id[:40]) for id in wrong], _MOST_IDS_NAMED):
+                raise InputError(f"{name}: {len(wrong):,} id(s) ({listed}) are {fault}.")
         wanted = set(documents["id"][documents["split"].isin(splits)])
         answers[task] = {id: answer for id, answer in given[task] if id in wanted}
     return answers
@@ -118,7 +117,7 @@ def answers_fit(name: str, answers: dict[str, dict[str, Any]], data: StudyData) 
         for split in ids:
             table = pd.DataFrame(rows[split], columns=tasks[-1].labels, dtype=np.float32)
             probabilities[split].append(table.fillna(0).to_numpy())
-        if strays := given - {NO_ANSWER, *_distinct(labels_of(data.documents[task.name]))}:
+        if strays := given - {NO_ANSWER, *_labels(data.documents[task.name])}:
             log(f"{name}: {len(strays):,} label(s) given for {task.name} occur nowhere in the study")
     return Fit(None, tasks, probabilities, np.ones(len(data.documents)), resolved={"cleaning": None})
 
@@ -128,13 +127,5 @@ def _certain(answer: Any) -> dict[str, float]:
     return answer if isinstance(answer, dict) else dict.fromkeys(label_set(answer), 1.0)
 
 
-def _distinct(values: Sequence[Any]) -> list[str]:
-    return sorted({label for value in values for label in label_set(value)})
-
-
-def _refuse(name: str, ids: list[str], fault: str) -> None:
-    if ids:
-        listed = ", ".join(repr(id[:40]) for id in ids[:_MOST_IDS_NAMED])
-        if len(ids) > _MOST_IDS_NAMED:
-            listed += ", ..."
-        raise InputError(f"{name}: {len(ids):,} id(s) ({listed}) are {fault}.")
+def _labels(column: pd.Series) -> list[str]:
+    return sorted(set().union(*map(label_set, column)))

@@ -1,7 +1,7 @@
 """Every model by name, the one table of families, and the settings of one run."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,10 +9,8 @@ from typing import Any
 
 from nbhelpers import settings as config
 from nbhelpers.errors import InputError, refuse_unknown, unknown
-from nbhelpers.model.classifier import Classifier
+from nbhelpers.model.classifier import Classifier, Stored
 from nbhelpers.model.fit import Fit, FitJob
-from nbhelpers.model.task import Task
-from nbhelpers.model.view import View
 from nbhelpers.networks.strategies import STRATEGIES, Recipe
 
 
@@ -33,10 +31,8 @@ class Family:
     def fit(self, job: FitJob) -> Fit:
         return resolve_name(f"nbhelpers.{self.fitter}")(job)
 
-    def load(
-        self, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
-    ) -> Classifier:
-        return resolve_name(f"nbhelpers.{self.classifier}").load(folder, model, view, tasks, machine)
+    def load(self, folder: Path, stored: Stored) -> Classifier:
+        return resolve_name(f"nbhelpers.{self.classifier}").load(folder, stored)
 
 
 _NEURAL = "networks.train.fit:fit", "networks.model:NeuralModel"
@@ -89,8 +85,7 @@ def register_model(name: str, *, body: str, head: type, loss: Callable[..., Any]
     """
     from nbhelpers.networks.heads import Head
 
-    if body not in BODIES:
-        raise unknown("body", body, BODIES)
+    refuse_unknown("body", [body], BODIES)
     if not (isinstance(head, type) and issubclass(head, Head)):
         raise InputError("head must be a subclass of nb.layers.Head: give the class, not an instance of it.")
     if loss is not None and not callable(loss):

@@ -50,8 +50,8 @@ def refuse_another(
 ) -> None:
     """`study` is what `path` holds, and the rest is what was asked for."""
     advice = "Give this one its own study_dir. To go on with the stored one, use Study.open or notebook 02."
-    for name, asked in choices.items():
-        if study.choices[name] != asked:
+    for name in ("corpus", "split_seed", "split", "preset", "encoder"):
+        if study.choices[name] != (asked := choices[name]):
             detail = f"{study.choices[name]}, not {asked}"
             if name == "corpus":
                 detail = _difference(study.documents, documents, list(study.tasks), list(corpus.tasks))

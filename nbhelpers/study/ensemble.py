@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import optimize
 
 from nbhelpers.errors import InputError, unknown
+from nbhelpers.model.classifier import Classifier, Question, Stored
 from nbhelpers.model.fit import Fit, FitJob
 from nbhelpers.model.model import Model
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import Attribution, Token, by_word
-from nbhelpers.model.view import PreparedText, View
+from nbhelpers.model.view import PreparedText
 from nbhelpers.storage import read_json, write_json
 from nbhelpers.study.model_folder import load_model, save_model
 from nbhelpers.study.run import Run
@@ -27,14 +28,13 @@ def mixed(weights: Sequence[float] | np.ndarray, probabilities: Sequence[np.ndar
     return np.clip(total, 0, 1).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Ensemble:
+@dataclass(eq=False, repr=False)
+class Ensemble(Classifier):
     """For each task, a weight for each member; they sum to 1. Each member cleans the raw text its own way."""
 
     members: list[Model]
     weights: dict[str, list[float]]
     methods = ("members",)
-    layers = range(0)
 
     def probabilities(self, texts: Sequence[PreparedText], tasks: Sequence[Task]) -> dict[str, np.ndarray]:
         found = [member.read([text.raw for text in texts])[1] for member in self.members]
@@ -42,24 +42,25 @@ class Ensemble:
             task.name: mixed(self.weights[task.name], [each[task.name] for each in found]) for task in tasks
         }
 
-    def attribute(
-        self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
-    ) -> Attribution:
+    def attribute(self, text: PreparedText, question: Question) -> Attribution:
         """The weighted mean of the members' own explanations, word by word."""
-        probabilities = self.probabilities([text], [task])[task.name][0]
-        label = int(probabilities.argmax()) if label is None else label
+        probabilities, label = self.answer(text, question)
         words = by_word(text.raw, [])
         weights, read = np.zeros(len(words)), np.zeros(len(words), bool)
-        for share, member in zip(self.weights[task.name], self.members, strict=True):
+        for share, member in zip(self.weights[question.task.name], self.members, strict=True):
             if share:
-                found = member.classifier.attribute(
-                    member.view.read(text.raw), task, label, member.methods[0], None
+                its_way = Question(question.task, label, member.methods[0], None)
+                own = by_word(
+                    text.raw, member.classifier.attribute(member.view.read(text.raw), its_way).tokens
                 )
-                own = by_word(text.raw, found.tokens)
                 weights += share * np.array([word.weight for word in own]) / (sum(w.weight for w in own) or 1)
                 read |= np.array([word.read for word in own], bool)
         tokens = [Token(*word[:3], w, seen) for word, w, seen in zip(words, weights, read, strict=True)]
         return Attribution(probabilities, label, tokens)
+
+    def lower(self, precision: str) -> str:
+        reasons = [member.lower(precision) for member in self.members]
+        return "; ".join(dict.fromkeys(reasons)) if all(reasons) else ""
 
     def parameter_count(self) -> int:
         return sum(member.classifier.parameter_count() for member in self.members)
@@ -70,12 +71,10 @@ class Ensemble:
             save_model(member, folder / f"member-{number}")
 
     @classmethod
-    def load(
-        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
-    ) -> Self:
+    def load(cls, folder: Path, stored: Stored) -> Self:
         weights = read_json(folder / "weights.json")
-        count = len(weights[tasks[0].name])
-        return cls([load_model(folder / f"member-{number}", **machine) for number in range(count)], weights)
+        members = [folder / f"member-{number}" for number in range(len(weights[stored.tasks[0].name]))]
+        return cls([load_model(member, **stored.machine) for member in members], weights)
 
 
 def choose_members(
@@ -146,7 +145,7 @@ def fit(job: FitJob) -> Fit:
         "weights": {task: dict(zip(folders, each, strict=True)) for task, each in classifier.weights.items()}
     }
     seconds = sum(run.seconds for run in members)
-    return Fit(classifier, job.tasks, probabilities, read, [], resolved, seconds, " of its members' training")
+    return Fit(classifier, job.tasks, probabilities, read, [], resolved, seconds)
 
 
 def best_weights(products: np.ndarray) -> np.ndarray:

@@ -24,34 +24,31 @@ def fitted_request(
     estimator: Any, name: object, tasks: list[Task], data: StudyData, seed: int, settings: dict[str, Any]
 ) -> tuple[Request, Fit]:
     """Fitted at every call, since only its answers can tell whether a user's code has changed."""
-    if isinstance(estimator, type) or not (
-        hasattr(estimator, "get_params") and hasattr(estimator, "predict")
-    ):
+    if isinstance(estimator, type) or not all(hasattr(estimator, name) for name in ("get_params", "predict")):
         raise InputError("Give an instance of a scikit-learn classifier, or a pipeline that ends in one.")
     if given := [key for key, value in settings.items() if value is not None]:
         raise InputError(
             f"An estimator takes no setting, such as {given[0]}. Set its own parameters instead."
         )
     name = own_name(name)
-    fit = _fit_each(estimator, tasks, data, seed, name)
+    states = {key: value for key, value in estimator.get_params().items() if key.endswith("random_state")}
+    seeded = clone(estimator).set_params(**{key: seed for key, value in states.items() if value is None})
+    fit = _fit_each(seeded, tasks, data, name)
     answers = [sha256(each.round(4).tobytes()).hexdigest() for each in fit.probabilities["test"]]
-    luck = any(key.endswith("random_state") for key in estimator.get_params())
-    return Request.of_own(name, "estimator", [task.name for task in tasks], seed, answers, luck), fit
+    return Request.of_own(name, "estimator", [task.name for task in tasks], seed, answers, bool(states)), fit
 
 
-def _fit_each(template: Any, tasks: list[Task], data: StudyData, seed: int, title: str) -> Fit:
+def _fit_each(template: Any, tasks: list[Task], data: StudyData, title: str) -> Fit:
     started = time.monotonic()
     raw = {split: data.documents["text"].iloc[data.rows(split)].tolist() for split in ("train", *SCORED)}
     probabilities: dict[str, list[np.ndarray]] = {split: [] for split in SCORED}
     for task in bar(tasks, title):
-        known = [
-            pair
-            for pair in zip(raw["train"], data.truth(task.name, "train"), strict=True)
-            if pair[1] is not None
-        ]
-        texts, truth = map(list, zip(*known, strict=True))
+        truth = data.truth(task.name, "train")
+        rows = [row for row, value in enumerate(truth) if value is not None]
         if task.multilabel or len(task.labels) > 1:
-            estimator = _fitted(_seeded(template, seed), task, texts, truth)
+            estimator = _fitted(
+                clone(template), task, [raw["train"][r] for r in rows], [truth[r] for r in rows]
+            )
             found = _probabilities(estimator, task, raw, data.truth(task.name, "val"))
         else:  # most estimators refuse a single class
             found = {split: np.ones((len(raw[split]), 1)) for split in SCORED}
@@ -60,13 +57,6 @@ def _fit_each(template: Any, tasks: list[Task], data: StudyData, seed: int, titl
     read = np.ones(len(data.documents))
     seconds = time.monotonic() - started
     return Fit(None, tasks, probabilities, read, resolved={"cleaning": None}, seconds=seconds)
-
-
-def _seeded(estimator: Any, seed: int) -> Any:
-    unset = [
-        key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None
-    ]
-    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
 
 
 def _for_label_sets(estimator: Any) -> Any:

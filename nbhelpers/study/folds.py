@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
 
 from nbhelpers.analysis.predictions import Predictions, join_folds
 from nbhelpers.data.copies import linked_patients, text_hashes
-from nbhelpers.data.corpus import Corpus, Names, as_names, label_set
+from nbhelpers.data.corpus import Names, as_names, label_set
 from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.study.run import Run
 from nbhelpers.study.scoring import Contender, Sample, grouped
@@ -34,7 +35,7 @@ class Folds:
         paths = [study.path / "folds" / f"{fold + 1}-of-{folds}" for fold in range(folds)]
         if not all((path / "study.json").is_file() for path in paths):
             for path, split in zip(paths, list(_splits(study, folds)), strict=True):
-                study.with_corpus(path, _corpus(study, split))
+                study.with_documents(path, study.documents.assign(split=split))
         self.studies: list[Study] = [Study.open(path) for path in paths]
 
     def __repr__(self) -> str:
@@ -79,7 +80,7 @@ class Folds:
             >>> table = folds.scores(metrics="headline")
         """
         sample = self._sample(self._methods(methods), tasks)
-        return self._titled(sample.scores(list(sample.twins), as_names(metrics) or None, pool_seeds=True))
+        return sample.scores(list(sample.twins), metrics, pool_seeds=True)
 
     def compare(
         self,
@@ -108,8 +109,7 @@ class Folds:
         chosen = self._methods(methods) | (self._methods(reference) if reference else {})
         sample = self._sample(chosen, tasks)
         against = chosen[reference][0][0] if reference else None
-        table = sample.compare(list(sample.twins), against, as_names(metrics) or None, pool_seeds=True)
-        return self._titled(table)
+        return sample.compare(list(sample.twins), against, metrics, pool_seeds=True)
 
     def _methods(self, names: Names) -> dict[str, list[tuple[Contender, ...]]]:
         """By name, for each of a method's seeds, its run in every fold."""
@@ -122,15 +122,10 @@ class Folds:
         return {name: list(zip(*(methods[name] for methods in by_fold), strict=False)) for name in wanted}
 
     def _sample(self, methods: Mapping[str, list[tuple[Contender, ...]]], tasks: Names) -> "_AllFolds":
-        first = self.studies[0]
-        refuse_unknown("task", as_names(tasks), first.tasks)
         twins = {runs[0]: runs for seeds in methods.values() for runs in seeds}
-        chosen = as_names(tasks) or list(first.tasks)
-        return _AllFolds(first.data, "test", chosen, studies=self.studies, twins=twins)
-
-    def _titled(self, table: pd.DataFrame) -> pd.DataFrame:
-        table.attrs.update(corpus=self.studies[0].corpus, split="test", folds=len(self.studies))
-        return table
+        first = self.studies[0].sample("test", tasks)
+        about = first.about | {"folds": len(self.studies)}
+        return _AllFolds(first.data, about, "test", first.tasks, studies=self.studies, twins=twins)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +137,7 @@ class _AllFolds(Sample):
 
     def predictions(self, entry: Contender, name: str) -> Predictions:
         pairs = zip(self.studies, self.twins[entry], strict=True)
-        return join_folds([Sample(study.data, "test", [name]).predictions(run, name) for study, run in pairs])
+        return join_folds([study.sample("test", name).predictions(run, name) for study, run in pairs])
 
 
 def _splits(study: Study, folds: int) -> Iterator[pd.Series]:
@@ -161,13 +156,9 @@ def _splits(study: Study, folds: int) -> Iterator[pd.Series]:
 
 
 def _parts(rows: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:
-    from sklearn.model_selection import StratifiedGroupKFold
-
     parts = []
     if len(set(groups[rows])) >= count and max(Counter(strata[rows]).values()) >= count:
-        with warnings.catch_warnings(
-            action="ignore", category=UserWarning
-        ):  # of classes rarer than the parts
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of very rare classes
             splitter = StratifiedGroupKFold(count)
             parts = [rows[part] for _, part in splitter.split(rows, strata[rows], groups[rows]) if len(part)]
     if len(parts) < count:
@@ -186,11 +177,3 @@ def _rarest_labels(labels: pd.DataFrame) -> np.ndarray:
     cases = Counter(label for row in rows for label in row)
     shared = [[label for label in row if cases[label] > 1] for row in rows]
     return np.array([min(row, key=cases.__getitem__, default="") for row in shared])
-
-
-def _corpus(study: Study, split: pd.Series) -> Corpus:
-    kept = {name: getattr(study, name) for name in ("evidence", "titles", "synthetic", "facilities")}
-    documents = study.documents.drop(columns="split")
-    return Corpus(
-        study.name, documents, study.tasks, split=split, checked=pd.Series(study.data.checked), **kept
-    )

@@ -1,6 +1,5 @@
 """A model's folder, which needs no corpus, base encoder or network."""
 
-import os
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -8,22 +7,24 @@ from typing import Any
 
 from safetensors.numpy import save_file
 
-from nbhelpers import migrate
+from nbhelpers import migrate, storage
 from nbhelpers import settings as config
 from nbhelpers.analysis.calibration import Calibration
-from nbhelpers.errors import InputError, refuse_unknown, unknown
+from nbhelpers.errors import InputError, refuse_unknown
+from nbhelpers.model.classifier import Stored
 from nbhelpers.model.doubts import Doubts
 from nbhelpers.model.model import Model
 from nbhelpers.model.novelty import Profile
 from nbhelpers.model.task import Task
 from nbhelpers.model.view import View
 from nbhelpers.progress import log
-from nbhelpers.storage import digest, file_digest, folder_digests, read_record, write_record
+from nbhelpers.storage import StrPath, digest
 from nbhelpers.study import catalogue
 from nbhelpers.study.catalogue import FAMILIES
 
 _REMEDY = "Copy it again, or train and export the model again."
 RECALIBRATED = "calibrations.json"  # beside a run's model, which itself stays as it was stored
+_AS_THEY_ARE = ("family", "facilities", "synthetic", "uncertified")  # of a model, in its record
 LOWER = ("int8", "bfloat16")
 PRECISIONS = ("auto", "float32", *LOWER)
 
@@ -39,26 +40,23 @@ def save_model(model: Model, folder: Path) -> None:
     settings |= {key: Path(settings[key]).name for key in ("encoder", *model.view.settings.files)}
     record = {
         "model": model.name,
-        "family": model.family,
         "settings": settings,
         "tasks": [asdict(task) for task in model.specs.values()],
         "calibrations": [asdict(calibration) for calibration in model.calibrations.values()],
         "profile": asdict(model.profile),
-        "facilities": model.facilities,
-        "synthetic": model.synthetic,
-        "uncertified": model.uncertified,
-        "files": folder_digests(folder),
+        **{key: getattr(model, key) for key in _AS_THEY_ARE},
+        "files": storage.folder_digests(folder),
     }
     record["id"] = model.id or f"{re.sub('[^A-Za-z0-9]+', '-', model.name)}-{digest(record)[:12]}"
     write_checked(folder / "model.json", record)
 
 
 def write_checked(path: Path, record: dict[str, Any]) -> None:
-    write_record(path, record | {"checksum": digest(record)})
+    storage.write_record(path, record | {"checksum": digest(record)})
 
 
 def _read_checked(path: Path, remedy: str) -> dict[str, Any]:
-    record = read_record(path)
+    record = storage.read_record(path)
     checksum = record.pop("checksum", None)
     if checksum != digest({key: value for key, value in record.items() if key != "format"}):
         raise InputError(f"{path} is damaged. {remedy}")
@@ -72,7 +70,7 @@ def model_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
         for name, checksum in record["files"].items():
             file = folder / name
             inside = file.is_relative_to(folder) and ".." not in Path(name).parts
-            if not (inside and file.is_file() and file_digest(file) == checksum):
+            if not (inside and file.is_file() and storage.file_digest(file) == checksum):
                 raise InputError(f"{file} is missing or damaged. {_REMEDY}")
     return migrate.model_record(record, folder)
 
@@ -85,7 +83,7 @@ def certified_record(folder: Path, *, check_files: bool) -> dict[str, Any]:
     return migrate.with_valid_cutoffs(model_record(folder, check_files=check_files), recalibrated, folder)
 
 
-def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
+def load_model(path: StrPath, **machine: Any) -> Model:
     """Load a trained model, checking every file against its hash.
 
     Args:
@@ -101,7 +99,7 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
     """
     folder = Path(path).expanduser()
     if (folder / "run.json").is_file():
-        if "answers" in (run := read_record(folder / "run.json")):
+        if "answers" in (run := storage.read_record(folder / "run.json")):
             raise InputError(
                 f"{run['name']} holds predictions only. It can be scored and compared, but has no model to "
                 "load, export, explain or join to an ensemble."
@@ -112,11 +110,10 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
             f"{path} is not a model folder: it has no model.json. Give a run's or an exported one."
         )
     refuse_unknown("machine setting", machine, sorted(config.MACHINE))
-    if (precision := machine.get("precision")) not in (None, *PRECISIONS):
-        raise unknown("precision", precision, PRECISIONS)
-    lower = machine.pop("precision") if precision in LOWER else None
-    catalogue.check(machine)
     machine = {name: value for name, value in machine.items() if value is not None}
+    refuse_unknown("precision", [machine.get("precision", "auto")], PRECISIONS)
+    lower = machine.pop("precision") if machine.get("precision") in LOWER else None
+    catalogue.check(machine)
     record = certified_record(folder, check_files=True)
     name = record["model"]
     recipe = catalogue.CATALOGUE.get(record["model"])
@@ -127,40 +124,41 @@ def load_model(path: str | os.PathLike[str], **machine: Any) -> Model:
         )
     family = FAMILIES[recipe.family]
     view = View.load(folder, family.settings.of(record["settings"] | machine))
-    tasks = {task["name"]: Task(**task) for task in record["tasks"]}
-    classifier = family.load(folder, name, view, list(tasks.values()), machine)
-    calibrations = {
-        task: Calibration(**each) for task, each in zip(tasks, record["calibrations"], strict=True)
-    }
-    profile = Profile(**record["profile"])
+    tasks = [Task(**task) for task in record["tasks"]]
+    calibrations = [Calibration(**each) for each in record["calibrations"]]
     model = Model(
         name=name,
-        id=record["id"],
-        family=recipe.family,
         view=view,
-        classifier=classifier,
-        specs=tasks,
-        calibrations=calibrations,
-        profile=profile,
+        classifier=family.load(folder, Stored(name, view, tasks, machine)),
+        specs={task.name: task for task in tasks},
+        calibrations={task.name: each for task, each in zip(tasks, calibrations, strict=True)},
+        profile=Profile(**record["profile"]),
         doubt_rules=Doubts.from_arrays(migrate.doubt_arrays(record, folder)),
-        facilities=record["facilities"],
-        uncertified=record["uncertified"],
-        synthetic=record["synthetic"],
+        **{key: record[key] for key in ("id", *_AS_THEY_ARE)},
     )
-    if lower and (reason := _lower(model, lower)):
+    if lower and (reason := model.lower(lower)):
         log(f"{name} predicts as usual, not in {lower}: {reason}.")
     return model
 
 
-def _lower(model: Model, precision: str) -> str:
-    """Lower each encoder in the model -> why none could be, or ""."""
-    classifier: Any = model.classifier
-    if model.family == "ensemble":
-        reasons = [_lower(member, precision) for member in classifier.members]
-        reason = "; ".join(dict.fromkeys(reasons)) if all(reasons) else ""
-    else:
-        has_encoder = getattr(model.view.settings, "reads_pieces", False)
-        reason = classifier.lower(precision) if has_encoder else "only a BERT-like encoder gains from it"
-    if not reason:
-        model.precision = precision
-    return reason
+def export_model(model: Model, path: StrPath) -> Path:
+    """Write a model into a new or empty folder. One that holds this very model is left as it is."""
+    folder = Path(path).expanduser()
+    if not folder.is_file() and all(map(storage.is_litter, folder.glob("*"))):
+        with storage.filled(folder, "model.json") if folder.is_dir() else storage.staged(folder) as draft:
+            save_model(model, draft)
+        return folder
+    try:
+        there = load_model(folder)
+    except InputError:
+        there = None
+    if there is None or _marks(there) != _marks(model):
+        raise InputError(f"{path} already holds something else. Export to a new folder, or delete that one.")
+    if there.calibrations != model.calibrations:
+        raise InputError(f"{path} holds this model with its earlier cut-offs. Export to a new folder.")
+    return folder
+
+
+def _marks(model: Model) -> list[Any]:
+    """An id may name only the request, so the confidence must tell such models apart."""
+    return [model.id, model.specs, model.profile, [each.slope for each in model.calibrations.values()]]

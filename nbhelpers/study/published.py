@@ -1,6 +1,5 @@
 """The study's published runs on real reports, and the papers' claims judged by them."""
 
-import os
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers.analysis.bootstrap import Trained, estimates
-from nbhelpers.analysis.intervals import Estimate
+from nbhelpers.analysis.intervals import MARGIN, Estimate, difference_table, verdicts
 from nbhelpers.analysis.metrics import MICRO
 from nbhelpers.analysis.predictions import Predictions, indicator
-from nbhelpers.analysis.verdict import MARGIN, difference_table, verdicts
-from nbhelpers.data.corpus import label_set
-from nbhelpers.errors import InputError, refuse_unknown, unknown
+from nbhelpers.data.corpus import as_names, label_set
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.model.study_data import labels_of
-from nbhelpers.storage import read_record
+from nbhelpers.storage import StrPath, read_record
 from nbhelpers.study.catalogue import BUILT_IN, FAMILIES, recipe
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -37,13 +35,8 @@ _NOTES = {
 }
 
 
-def sides_of(claim: dict[str, Any]) -> list[list[str]]:
-    return [[side] if isinstance(side, str) else side for side in (claim["first"], claim["second"])]
-
-
 def runs_of(claim: dict[str, Any]) -> set[str]:
-    first, second = sides_of(claim)
-    return {*first, *second}
+    return {*as_names(claim["first"]), *as_names(claim["second"])}
 
 
 def records_in(folder: Path) -> dict[Path, dict[str, Any]]:
@@ -63,7 +56,7 @@ class Published:
         >>> claims = nb.Published().claims("length")
     """
 
-    folder: str | os.PathLike[str] = _RESULTS
+    folder: StrPath = _RESULTS
 
     def __repr__(self) -> str:  # the default would put a local path into a notebook
         return "Published()"
@@ -82,9 +75,8 @@ class Published:
             if missing := [key for key in ("claim", "dataset", "first", "second") if key not in claim]:
                 raise InputError(f"Claim {number} of {path} has no `{missing[0]}`.")
             refuse_unknown(f"dataset in claim {number}:", [claim["dataset"]], plan["dataset"])
-            refuse_unknown(
-                f"run in claim {number}:", runs_of(claim), plan["dataset"][claim["dataset"]]["run"]
-            )
+            planned = plan["dataset"][claim["dataset"]]["run"]
+            refuse_unknown(f"run in claim {number}:", runs_of(claim), planned)
         return plan | {"claim": [{"topic": "", "paper": ""} | claim for claim in plan.get("claim", [])]}
 
     def choices(self, dataset: str) -> dict[str, Any]:
@@ -114,8 +106,7 @@ class Published:
         Example:
             >>> runs = nb.Published().runs("tcga")
         """
-        if dataset not in self.plan["dataset"]:
-            raise unknown("published dataset", dataset, self.plan["dataset"])
+        refuse_unknown("published dataset", [dataset], self.plan["dataset"])
         records = list(records_in(self._path(dataset)).values())
         return pd.DataFrame(records, columns=None if records else ["name", "seed", "tasks", "request"])
 
@@ -219,7 +210,7 @@ class Published:
         dataset, metric = claim["dataset"], claim.get("metric", "micro_f1")
         runs = self.runs(dataset)
         tasks = claim.get("tasks") or self.plan["dataset"][dataset]["scored"]
-        sides = sides_of(claim)
+        sides = as_names(claim["first"]), as_names(claim["second"])
         if not runs_of(claim) <= set(runs["name"]):
             return {"first": " or ".join(sides[0]), "second": " or ".join(sides[1]), "verdict": "not run"}
         val = runs["val_scores"].map(lambda each: np.mean([each.get(task, -1) for task in tasks]))
@@ -263,9 +254,8 @@ def _estimate(
     """Each file comes with its time, since a reader may train a run anew while a notebook is open."""
     documents = pd.read_parquet(files[0][0].with_name("documents.parquet"))
     refuse_unknown("task", tasks, documents.columns)
-    kept = (documents["split"] == "test") & documents["pieces"].between(
-        lengths[0], lengths[1], inclusive="left"
-    )
+    shortest, too_long = lengths
+    kept = (documents["split"] == "test") & documents["pieces"].between(shortest, too_long, inclusive="left")
     answers = [pd.read_parquet(path, columns=list(tasks))[kept] for path, _ in files]
     seeds = [[_predictions(documents[kept], each[task], task) for task in tasks] for each in answers]
     return estimates(Trained(seeds, luck), [metric])[metric]

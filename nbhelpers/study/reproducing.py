@@ -3,8 +3,8 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,16 @@ import pandas as pd
 from filelock import Timeout
 
 from nbhelpers import settings as config
-from nbhelpers.data.corpus import Corpus
-from nbhelpers.errors import InputError, unknown
+from nbhelpers.errors import InputError, refuse_unknown, unknown
 from nbhelpers.model import hub
 from nbhelpers.model.fit import FitJob
 from nbhelpers.progress import log
-from nbhelpers.storage import claimed, digest, locked, make_folder, read_record, staged, write_record
+from nbhelpers.storage import StrPath, claimed, digest, locked, make_folder, read_record, staged, write_record
 from nbhelpers.study import catalogue
 from nbhelpers.study.published import CHOICES, Published, records_in, runs_of
 from nbhelpers.study.run import Run
 from nbhelpers.study.sources import load_corpus
 from nbhelpers.study.study import Study
-
-__all__ = ["Reproduction"]
 
 # Why a run is wanted, in the order of training.
 PURPOSES = ("a main claim", "a paper's claim", "another claim", "a table")
@@ -57,10 +54,10 @@ class Reproduction:
     def __init__(
         self,
         dataset: str,
-        results_dir: str | os.PathLike[str] | None = None,
+        results_dir: StrPath | None = None,
         *,
-        study_dir: str | os.PathLike[str] = "runs/reproduce",
-        data_dir: str | os.PathLike[str] | None = None,
+        study_dir: StrPath = "runs/reproduce",
+        data_dir: StrPath | None = None,
         preset: str | None = None,
         encoder: str | None = None,
         subset: str = "published",
@@ -72,8 +69,7 @@ class Reproduction:
         plan = Published().plan
         if self._results and (self._results / "plan.toml").is_file():
             plan = Published(self._results).plan
-        if dataset not in plan["dataset"]:
-            raise unknown("dataset of the plan", dataset, plan["dataset"])
+        refuse_unknown("dataset of the plan", [dataset], plan["dataset"])
         self.dataset, self._about = dataset, plan["dataset"][dataset]
         self._claims = [claim for claim in plan["claim"] if claim["dataset"] == dataset]
         self.preset = preset or self._about.get("preset", "cpu")
@@ -134,7 +130,7 @@ class Reproduction:
         self._check_documents()
         for name, seed in zip(runs["run"], runs["seed"], strict=True):
             if self._request(name).keys().isdisjoint(["answers", "members"]):
-                self.study.trainer(seed=seed, **self._request(name))  # refuses a bad task, seed or file
+                self.study.request(seed=seed, **self._request(name))  # refuses a bad task, seed or file
         self._copy_plan()
         sizes = self.study.documents["split"].value_counts()
         return {
@@ -146,33 +142,25 @@ class Reproduction:
         }
 
     def estimate(self) -> pd.DataFrame:
-        """Time a few training steps of each network that is still to train.
+        """Time two short epochs of each network that is still to train.
 
         Returns:
-            A row a run: the seeds left, their minutes on one process if none stops early, and the GiB of
-            weights and activations. Linear models, trees and ensembles take no steps, and have no figures.
+            A row a run: the seeds left, their minutes on one process if none stops early, and the GiB that
+            they take of a GPU. Linear models, trees and ensembles have no epochs, and so no figures.
         """
         from nbhelpers.networks.train.estimate import estimate
 
-        data, costs = self.study.data, {}
-        rows: dict[Any, dict[str, float]] = {}
-        for name, seeds in self.runs.query("not done").groupby("run", sort=False):
-            request = self._request(str(name))
-            rows[name] = {"seeds": len(seeds)}
-            if name not in self._trained() or not isinstance(
-                self._settings(str(name)), config.NeuralSettings
-            ):
-                continue
-            wanted = self.study.trainer(**request).request
-            if wanted.id not in costs:  # runs on fewer reports take the same steps
-                tasks = [data.task(task) for task in wanted.tasks]
-                job = FitJob(wanted.model, 0, wanted.settings, tasks, data, data.folder, str(name))
-                costs[wanted.id] = estimate(job)
-            seconds, memory = costs[wanted.id]
-            if size := self._about["run"][name].get("train_documents"):
-                seconds *= min(size / len(data.rows("train")), 1)
-            rows[name] |= {"minutes": len(seeds) * seconds / 60, "GiB": memory / 2**30}
-        return pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["seeds", "minutes", "GiB"])
+        data, seeds = self.study.data, self.runs.query("not done").groupby("run", sort=False).size()
+        table = pd.DataFrame({"seeds": seeds}).reindex(columns=["seeds", "minutes", "GiB"])
+        for name in [name for name in self._trained() if name in seeds]:
+            if catalogue.recipe(self._request(name)["model"]).family in catalogue.BODIES:
+                wanted = self.study.request(**self._request(name))
+                tasks = list(map(data.task, wanted.tasks))
+                job = FitJob(wanted.model, 0, wanted.settings, tasks, data, data.folder, name)
+                seconds, memory = estimate(job)
+                share = min(self._about["run"][name].get("train_documents", inf) / len(data.rows("train")), 1)
+                table.loc[name, ["minutes", "GiB"]] = [seeds[name] * share * seconds / 60, memory / 2**30]
+        return table
 
     def train(self, name: str, seed: int = 0) -> None:
         """Train one run and write its result, unless the folder has it or another job is at it.
@@ -181,19 +169,15 @@ class Reproduction:
             name: A run of the plan.
             seed: Its seed.
         """
-        if name not in self._about["run"]:
-            raise unknown("run", name, self._about["run"])
+        refuse_unknown("run", [name], self._about["run"])
         self._start_folder()
-        record = self.folder / f"{name}.{seed}.json"
-        with ExitStack() as held:
-            try:
-                held.enter_context(claimed(record))
-            except Timeout:
-                log(f"{name}, seed {seed}: left to the job that is training it")
-                return
-            if not record.exists():
-                log(f"Training {name}, seed {seed}")
-                self._write(name, seed, *self._run(name, seed))
+        try:
+            with claimed(self.folder / f"{name}.{seed}.json") as record:
+                if not record.exists():
+                    log(f"Training {name}, seed {seed}")
+                    self._write(name, seed, *self._run(name, seed))
+        except Timeout:
+            log(f"{name}, seed {seed}: left to the job that is training it")
 
     @cached_property
     def study(self) -> Study:
@@ -272,19 +256,17 @@ class Reproduction:
             raise InputError(f"{self.folder} holds other files. Give a new results_dir.")
 
     def _check_records(self) -> None:
-        """A result stands for its name only while the plan and the preset still ask for what was trained."""
         for path, record in records_in(self.folder).items():
-            if (name := record["name"]) not in self._about["run"]:
-                changed = ["name"]
-            else:
-                changed = self._changes(name, record)
-            if changed:
+            if changed := self._changes(record["name"], record):
                 raise InputError(
                     f"{path} differs from the plan in its {', '.join(changed)}. "
                     "Give a new results_dir, or delete that file to train the run anew."
                 )
 
     def _changes(self, name: str, record: dict[str, Any]) -> list[str]:
+        """A result stands for its name only while the plan and the preset still ask for what was trained."""
+        if name not in self._about["run"]:
+            return ["name"]
         entry, asked = self._about["run"][name], record["request"]
         keys = ("model", "tasks", "train_documents", "members", "answers")
         changed = [key for key in keys if entry.get(key) != asked.get(key)]
@@ -341,7 +323,10 @@ class Reproduction:
         if "members" in request:
             request["members"] = [self._run(member, seed)[1] for member in request["members"]]
         if size := self._about["run"][name].get("train_documents"):
-            study = _smaller(study, size)
+            # One order for every size, so that a smaller sample lies within a larger.
+            unused = study.documents.query("split == 'train'").sample(frac=1, random_state=0).index[size:]
+            folder, kept = study.path / "sizes" / str(size), study.documents.drop(unused)
+            study = study.with_documents(folder, kept, facilities=None, checked=None)
         return study, study.train(seed=seed, **request)
 
     def _write(self, name: str, seed: int, study: Study, run: Run) -> None:
@@ -378,13 +363,3 @@ def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """Results are shared, and where an encoder's folder lay is nobody's business."""
     encoder = settings["encoder"]
     return settings | {"encoder": encoder if config.HUB_ID.fullmatch(encoder) else Path(encoder).name}
-
-
-def _smaller(study: Study, size: int) -> Study:
-    """The same val and test, with `size` of the training reports. A smaller sample lies within a larger."""
-    documents = study.documents
-    kept = documents.drop(documents.query("split == 'train'").sample(frac=1, random_state=0).index[size:])
-    corpus = Corpus(
-        study.name, kept.drop(columns="split"), study.tasks, titles=study.titles, split=kept["split"]
-    )
-    return Study.create(study.path / "sizes" / str(size), corpus, preset=study.preset, encoder=study.encoder)

@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import asdict, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +15,15 @@ from safetensors.numpy import save_file
 from nbhelpers import migrate
 from nbhelpers.analysis.calibration import Calibration
 from nbhelpers.analysis.predictions import Predictions
-from nbhelpers.errors import InputError, unknown
-from nbhelpers.model.fit import SCORED, Calibrated
-from nbhelpers.model.model import Model
+from nbhelpers.errors import InputError, refuse_unknown
+from nbhelpers.model.fit import SCORED, Fit
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.model.task import Task
 from nbhelpers.model.validation import outcomes
-from nbhelpers.progress import log
-from nbhelpers.storage import (
-    file_digest,
-    filled,
-    folder_digests,
-    is_litter,
-    read_record,
-    reading,
-    staged,
-    write_record,
-)
+from nbhelpers.progress import log_once
+from nbhelpers.storage import StrPath, file_digest, folder_digests, read_record, reading, staged, write_record
+from nbhelpers.study import model_folder
 from nbhelpers.study.catalogue import CATALOGUE, FAMILIES
-from nbhelpers.study.model_folder import (
-    RECALIBRATED,
-    certified_record,
-    load_model,
-    model_record,
-    save_model,
-    write_checked,
-)
 from nbhelpers.study.request import Request
 
 _HISTORY = ["part", "epoch", "loss", "val_score", "val_loss", "seconds"]
@@ -107,7 +90,9 @@ class Run:
         """Whether another seed would give another model."""
         if self.request.has_luck is not None:
             return self.request.has_luck
-        members = [model_record(each, check_files=False) for each in self.path.glob("model/member-*/")]
+        members = [
+            model_folder.model_record(each, check_files=False) for each in self.path.glob("model/member-*/")
+        ]
         families = [self.request.family, *(member["family"] for member in members)]
         return any(FAMILIES[family].has_luck for family in families)
 
@@ -177,7 +162,7 @@ class Run:
         ids = pd.Index(self.documents(split)["id"])
         return pd.DataFrame(self.array(task, split), ids, self.task(task).labels)
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
+    def export(self, path: StrPath) -> Path:
         """Write the model to a folder that needs no corpus, encoder or network, and holds no predictions.
 
         Args:
@@ -190,7 +175,7 @@ class Run:
             >>> model = nb.load_model(run.export("models/mine"))
         """
         # Loaded and saved, not copied: that refuses a damaged one, and writes today's format.
-        return export_model(load_model(self.path), path)
+        return model_folder.export_model(model_folder.load_model(self.path), path)
 
     def recalibrate(self) -> bool:
         """Give valid cut-offs, from its saved val predictions, to a model whose own are withheld.
@@ -204,7 +189,10 @@ class Run:
             >>> if run.recalibrate():
             ...     run.export("models/recalibrated")
         """
-        if self._answers or not certified_record(self.path / "model", check_files=False)["uncertified"]:
+        if (
+            self._answers
+            or not model_folder.certified_record(self.path / "model", check_files=False)["uncertified"]
+        ):
             return False
         saved = self.documents("val")
         renewed = []
@@ -215,9 +203,14 @@ class Run:
             if calibration.new_cutoffs:  # val alone says nothing of a new hospital
                 calibration = replace(calibration, new_cutoffs=[None] * len(calibration.cutoffs))
             renewed.append(asdict(calibration))
-        with staged(self.path / RECALIBRATED) as draft:
-            write_checked(draft, {"calibrations": renewed})
+        with staged(self.path / model_folder.RECALIBRATED) as draft:
+            model_folder.write_checked(draft, {"calibrations": renewed})
         return True
+
+    def rename(self, name: str) -> None:
+        with staged(self.path / "run.json") as draft:
+            write_record(draft, read_record(self.path / "run.json") | {"name": name})
+        self.name = name
 
     def scored(self, name: str, split: str, ids: Any = None) -> Predictions:
         """A task's labelled documents, or those among `ids`, ready for the metrics."""
@@ -228,14 +221,12 @@ class Run:
 
     def task(self, name: str) -> Task:
         """A task with this run's labels and threshold."""
-        if name not in self.tasks:
-            raise unknown("task", name, self.tasks)
+        refuse_unknown("task", [name], self.tasks)
         return Task(**self._model["tasks"][self.tasks.index(name)])
 
     def documents(self, split: str) -> pd.DataFrame:
         """A split's saved rows: id, patient, share_read, and truth-<task number>."""
-        if split not in SCORED:
-            raise unknown("split", split, SCORED)
+        refuse_unknown("split", [split], SCORED)
         if split not in self.splits:
             raise InputError(f"{self.name} has no answers for the {split} split. Leave it out, or use test.")
         with reading(self.path / f"{split}.parquet"):
@@ -256,7 +247,7 @@ class Run:
     def verify(self) -> None:
         """Raise an InputError that names the first file that is missing or damaged."""
         if not self._answers:
-            model_record(self.path / "model", check_files=True)
+            model_folder.model_record(self.path / "model", check_files=True)
         self.history  # noqa: B018 (reading is the check)
         for split in self.splits:
             self.documents(split)
@@ -264,7 +255,7 @@ class Run:
 
     @cached_property
     def _model(self) -> dict[str, Any]:
-        return self._answers or model_record(self.path / "model", check_files=False)
+        return self._answers or model_folder.model_record(self.path / "model", check_files=False)
 
     def _whole(self, name: str) -> Path:
         """A file's path, once its sum has been checked."""
@@ -282,44 +273,15 @@ def finished_runs(study: Path) -> list[Run]:
         try:
             run = Run(folder)
             runs.setdefault(run.request.id, run)
-        except InputError as error:
-            _report(folder, str(error))
-        except PermissionError:
-            _report(folder, CLOSED)
+        except (InputError, PermissionError) as error:
+            fault = str(error).replace(f"{folder}{os.sep}", "") if isinstance(error, InputError) else CLOSED
+            log_once(f"Run {folder.name} is set aside: {fault}", about=folder)
     return sorted(runs.values(), key=lambda run: run.path)
 
 
-def export_model(model: Model, path: str | os.PathLike[str]) -> Path:
-    """Write a model into a new or empty folder. One that holds this very model is left as it is."""
-    folder = Path(path).expanduser()
-    if not folder.is_file() and all(map(is_litter, folder.glob("*"))):
-        with filled(folder, "model.json") if folder.is_dir() else staged(folder) as draft:
-            save_model(model, draft)
-        return folder
-    try:
-        there = load_model(folder)
-    except InputError:
-        there = None
-    if there is None or _marks(there) != _marks(model):
-        raise InputError(f"{path} already holds something else. Export to a new folder, or delete that one.")
-    if there.calibrations != model.calibrations:
-        raise InputError(f"{path} holds this model with its earlier cut-offs. Export to a new folder.")
-    return folder
-
-
-def _marks(model: Model) -> list[Any]:
-    """An id may name only the request, so the confidence must tell such models apart."""
-    return [model.id, model.specs, model.profile, [each.slope for each in model.calibrations.values()]]
-
-
-@cache  # once, not at each look at the study
-def _report(folder: Path, fault: str) -> None:
-    log(f"Run {folder.name} is set aside: {fault.replace(f'{folder}{os.sep}', '')}")
-
-
-def write_run(folder: Path, request: Request, calibrated: Calibrated, data: StudyData, **facts: Any) -> None:
+def write_run(folder: Path, request: Request, fit: Fit, data: StudyData, **facts: Any) -> None:
     """Tasks go by number within files, since a user's task name may be anything."""
-    fit, model = calibrated.fit, calibrated.model
+    model = fit.model
     folder.mkdir()
     pd.DataFrame(fit.history, columns=_HISTORY).to_parquet(folder / "history.parquet")
     for split, probabilities in fit.probabilities.items():
@@ -334,16 +296,14 @@ def write_run(folder: Path, request: Request, calibrated: Calibrated, data: Stud
     record = {
         "request": request.record(),
         "resolved": fit.resolved | ({"lowercase": pieces.lowercase} if pieces else {}),
-        "val_scores": {
-            task: None if np.isnan(score) else score for task, score in calibrated.val_scores.items()
-        },
+        "val_scores": {task: None if np.isnan(score) else score for task, score in fit.val_scores.items()},
         "parameters": model.classifier.parameter_count() if model else 0,
         "splits": list(fit.probabilities),
         "files": folder_digests(folder),
     }
     if model:
-        save_model(model, folder / "model")
+        model_folder.save_model(model, folder / "model")
     else:  # what model.json would hold
-        parts: dict[str, Any] = {"tasks": calibrated.tasks, "calibrations": calibrated.calibrations}
-        record["answers"] = {key: list(map(asdict, each.values())) for key, each in parts.items()}
+        calibrations = list(map(asdict, fit.calibrations.values()))
+        record["answers"] = {"tasks": list(map(asdict, fit.tasks)), "calibrations": calibrations}
     write_record(folder / "run.json", facts | record)

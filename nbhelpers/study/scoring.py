@@ -1,22 +1,24 @@
 """Tables of scores and differences over several runs, from their saved predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from nbhelpers.analysis.bootstrap import Trained, differences, intervals
+from nbhelpers.analysis.bootstrap import Trained, differences, estimates, intervals
 from nbhelpers.analysis.metrics import label_counts
 from nbhelpers.analysis.predictions import Predictions, majority
-from nbhelpers.errors import InputError
+from nbhelpers.data.corpus import Names, as_names
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.model.study_data import StudyData, labels_of, predictions
 from nbhelpers.study.run import Run
 
 Contender = Run | Literal["majority"]
 
 _SCORES = ["run", "model", "encoder", "seed", "task", "split", "n", "metric", "value", "low", "high"]
+_MEANS = ["n", "value", "low", "high", "difference", "difference_low", "difference_high"]
 _DIFFERENCES = ["run", "reference", "task", "metric", "difference", "low", "high", "p_adjusted"]
 
 
@@ -25,11 +27,13 @@ class Sample:
     """The documents and tasks to score on: one split, or those of it that `ids` names."""
 
     data: StudyData
+    about: dict[str, Any]  # for titles and sentences: synthetic figures say so, and val is not taken for test
     split: str
     tasks: Sequence[str]
     ids: Any = None
 
-    def scores(self, entries: Sequence[Contender], metrics: Any, pool_seeds: bool) -> pd.DataFrame:
+    def scores(self, entries: Sequence[Contender], metrics: Names, pool_seeds: bool) -> pd.DataFrame:
+        metrics = as_names(metrics) or None
         tables = []
         for name, seeds in grouped(entries, pool_seeds).items():
             first = seeds[0]
@@ -42,12 +46,13 @@ class Sample:
                     size = {"seeds": len(seeds), "n": len(trained.seeds[0][0].truth)}
                     table = intervals(trained, metrics=metrics)
                     tables.append(table.assign(**about, **size, task=task, split=self.split))
-        table = _joined(tables, [*_SCORES, "seeds"])
+        table = self._joined(tables, [*_SCORES, "seeds"])
         return table.drop(columns="seed" if pool_seeds else "seeds")
 
     def compare(
-        self, entries: Sequence[Contender], reference: Contender | None, metrics: Any, pool_seeds: bool
+        self, entries: Sequence[Contender], reference: Contender | None, metrics: Names, pool_seeds: bool
     ) -> pd.DataFrame:
+        metrics = as_names(metrics) or None
         groups = grouped([*entries, reference] if reference else entries, pool_seeds)
         tables = []
         for task in self.tasks:
@@ -65,7 +70,7 @@ class Sample:
             raise InputError(
                 f"The reference {reference.name} shares no task with these runs. Choose another."
             )
-        table = _joined(tables, _DIFFERENCES)
+        table = self._joined(tables, _DIFFERENCES)
         table.attrs["about"] = "methods" if pool_seeds else "runs"  # for the sentences
         return table
 
@@ -84,6 +89,12 @@ class Sample:
         blank = np.zeros((len(documents), len(task.labels)), np.float32)
         like = predictions(task, blank, labels_of(documents[name]), documents["patient"])
         return majority(like, [value for value in self.data.truth(name, "train") if value is not None])
+
+    def _joined(self, tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+        tables = [table for table in tables if len(table)]
+        table = pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+        table.attrs.update(self.about, split=self.split)
+        return table
 
     def _trained(self, seeds: Sequence[Contender], task: str, as_method: bool) -> Trained:
         first = seeds[0]
@@ -123,6 +134,39 @@ def _best_on_val(groups: Mapping[str, list[Contender]], task: str) -> str | None
     return max(val, key=lambda name: val[name], default=None)
 
 
-def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
-    tables = [table for table in tables if len(table)]
-    return pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
+def mean_scores(
+    runs: Iterable[Run], split: str = "test", *, reference: Run, tasks: Names = None
+) -> pd.DataFrame:
+    """Average each run's accuracy or micro-F1 over tasks, and subtract a reference run's.
+
+    The intervals are about these trained models, and leave out the luck of training.
+
+    Args:
+        runs: Runs of one study.
+        split: "test" or "val".
+        reference: The run to subtract, on the same resamples.
+        tasks: By default the reference's. One with no label in the sample is left out of the mean.
+
+    Returns:
+        A row a run, by name: n (patients), value, low, high, difference, difference_low, difference_high.
+
+    Example:
+        >>> table = nb.mean_scores([run], reference=run)
+    """
+    runs = list(runs)
+    names = as_names(tasks) or reference.tasks
+    found = {}
+    for run in {reference, *runs}:
+        if run.path.parent != reference.path.parent:
+            raise InputError(
+                f"{run.name} and {reference.name} belong to different studies. Compare within one."
+            )
+        refuse_unknown(f"task of {run.name}:", names, run.tasks)
+        # With one label a document, micro-F1 is accuracy.
+        trained = Trained([[run.scored(name, split) for name in names]])
+        found[run] = estimates(trained, ["micro_f1"])["micro_f1"]
+    rows = {}
+    for run in runs:
+        gap = (0, 0, 0) if run == reference else (found[run] - found[reference]).difference_interval()
+        rows[run.name] = (found[run].patients, *found[run].score_interval(), *gap)
+    return pd.DataFrame.from_dict(rows, orient="index", columns=_MEANS).rename_axis("run")

@@ -1,6 +1,5 @@
 """A study folder: one corpus, one split, one preset, and the runs trained on them."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -12,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from nbhelpers import migrate
-from nbhelpers import settings as config
-from nbhelpers.analysis.labels import label_scores
-from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Names, Source
+from nbhelpers.analysis.metrics import label_scores
+from nbhelpers.data.corpus import SYNTHETIC_CORPUS, Corpus, Kind, Names, Source, as_names
 from nbhelpers.data.splits import assign_splits
-from nbhelpers.errors import InputError, refuse_unknown, unknown
+from nbhelpers.errors import InputError, refuse_unknown
 from nbhelpers.model import hub
-from nbhelpers.model.fit import SCORED, Fit
+from nbhelpers.model.fit import SCORED
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.study_data import StudyData, labels_of, read_table, text_key
-from nbhelpers.storage import read_record, reading
+from nbhelpers.settings import Preset, Settings, read_preset
+from nbhelpers.storage import StrPath, read_record, reading
 from nbhelpers.study import catalogue
 from nbhelpers.study.creating import fingerprint, refuse_another, store
 from nbhelpers.study.ensemble import choose_members
@@ -63,7 +62,7 @@ class Study:
         self.choices: dict[str, Any] = record["choices"]
         self.split_by: str = record["split_by"]
         self.facilities_kept: bool = record["facilities_kept"]
-        self._preset: config.Preset = record["preset_values"]
+        self._preset: Preset = record["preset_values"]
 
     def __repr__(self) -> str:
         return f"Study({self.name!r}, preset={self.preset!r}, tasks={self.tasks})"
@@ -71,11 +70,11 @@ class Study:
     @classmethod
     def create(
         cls,
-        path: str | os.PathLike[str],
+        path: StrPath,
         corpus: Corpus,
         *,
         preset: str | None = None,
-        encoder: str | os.PathLike[str] | None = None,
+        encoder: StrPath | None = None,
         split_seed: int = 0,
         train_share: float = 0.70,
         val_share: float = 0.15,
@@ -104,20 +103,24 @@ class Study:
         if preset is None:
             usual = "demo" if corpus.synthetic else "cpu"
             preset = stored.preset if stored else usual
-        values = config.read_preset(preset)
+        values = read_preset(preset)
         encoder = catalogue.resolve("bert-first", values, {"encoder": encoder}).encoder
         values["all"]["encoder"] = encoder
-        values["all"].setdefault("text_rules", config.Settings().text_rules)  # a later default moves no run
+        values["all"].setdefault("text_rules", Settings().text_rules)  # a later default moves no run
         by = stored.split_by if stored else "text"
         split = assign_splits(corpus, seed=split_seed, train_share=train_share, val_share=val_share, by=by)
-        return _create(path, replace(corpus, split=split), preset, values, encoder, split_seed)
+        choices = {"split_seed": int(split_seed), "preset": preset, "encoder": encoder}
+        return _create(path, replace(corpus, split=split), choices, values)
 
-    def with_corpus(self, path: str | os.PathLike[str], corpus: Corpus) -> "Study":
-        """A study of a corpus that has its split, with the preset's values as this study keeps them."""
-        return _create(path, corpus, self.preset, self._preset, self.encoder, self.split_seed)
+    def with_documents(self, path: StrPath, documents: pd.DataFrame, **changes: Any) -> "Study":
+        """This study with other documents or another split. `changes` are to the rest of its `Corpus`."""
+        kept = {name: getattr(self, name) for name in ("evidence", "titles", "synthetic", "facilities")}
+        kept |= {"split": documents["split"], "checked": pd.Series(self.data.checked)}
+        corpus = Corpus(self.name, documents.drop(columns="split"), self.tasks, **kept | changes)
+        return _create(path, corpus, self.choices, self._preset)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: StrPath) -> Self:
         """Open a study that was made before.
 
         Args:
@@ -138,8 +141,8 @@ class Study:
 
     def extend(
         self,
-        path: str | os.PathLike[str],
-        workbook: str | os.PathLike[str],
+        path: StrPath,
+        workbook: StrPath,
         *,
         patient: str | None = None,
         reports: Source | None = None,
@@ -162,7 +165,7 @@ class Study:
         """
         from nbhelpers.registry.extend import extend  # lazily, since it lies above the study
 
-        return extend(self, path, workbook, patient=patient, reports=reports, table=table)
+        return extend(self, path, workbook, patient, reports, table)
 
     @property
     def documents(self) -> pd.DataFrame:
@@ -217,8 +220,8 @@ class Study:
             >>> (study.lengths() > 510).mean()
         """
         settings = catalogue.resolve("bert-first", self._preset, {"encoder": encoder})
-        if not (download or hub.is_here(settings.encoder)):
-            raise InputError(f"Encoder {settings.encoder!r} is not on this machine. Pass download=True.")
+        if not download:
+            hub.locate(settings.encoder, download=False)
 
         def count() -> dict[str, np.ndarray]:
             pieces = Pieces.of(settings.encoder, lowercase=settings.lowercase)
@@ -255,8 +258,13 @@ class Study:
         Example:
             >>> run = study.train("bert-max-pool", max_windows=4, seed=1, name="BERT, four windows")
         """
-        options: dict[str, Any] = {"seed": seed, "name": name, "again": again, "scratch": scratch}
-        return self.trainer(model, tasks=tasks, **options, **settings).run()
+        if hasattr(model, "fit"):
+            from nbhelpers.study.estimator import fitted_request
+
+            chosen = list(map(self.data.task, self._chosen(tasks)))
+            request, fit = fitted_request(model, name, chosen, self.data, _seed(seed), settings)
+            return self.trainer(request, scratch=scratch).run(fit)
+        return self.trainer(self.request(model, tasks, seed, **settings), name, again, scratch).run()
 
     def add_predictions(
         self,
@@ -287,7 +295,7 @@ class Study:
         number, known_by = (_seed(seed), [answers]) if seeded else (0, answers)
         request = Request.of_own(catalogue.own_name(name), "answers", list(answers), number, known_by, seeded)
         fit = answers_fit(request.model, answers, self.data)
-        return self._trainer(request, given=None, again=False, scratch=False, own=fit).run()
+        return self.trainer(request).run(fit)
 
     def scores(
         self,
@@ -316,10 +324,7 @@ class Study:
         Example:
             >>> study.scores([run, "majority"], metrics="headline")
         """
-        table = self._sample(split, tasks, ids).scores(
-            self._entries(runs, split), _listed(metrics), pool_seeds
-        )
-        return self._titled(table, split)
+        return self.sample(split, tasks, ids).scores(self._entries(runs, split), metrics, pool_seeds)
 
     def compare(
         self,
@@ -351,10 +356,8 @@ class Study:
             >>> nb.verdicts(study.compare(reference="majority", metrics="headline", pool_seeds=True))
         """
         against = None if reference is None else self._entries(reference, split)[0]
-        table = self._sample(split, tasks, ids).compare(
-            self._entries(runs, split), against, _listed(metrics), pool_seeds
-        )
-        return self._titled(table, split)
+        sample = self.sample(split, tasks, ids)
+        return sample.compare(self._entries(runs, split), against, metrics, pool_seeds)
 
     def cross_validation(self, folds: int = 5) -> "Folds":
         """Test each of the study's documents once, whatever its split, by training a model for each fold.
@@ -386,7 +389,7 @@ class Study:
         Example:
             >>> study.label_scores(run, task="site")
         """
-        return label_scores(self._sample(split, task, None).predictions(self._entries(run, split)[0], task))
+        return label_scores(self.sample(split, task).predictions(self._entries(run, split)[0], task))
 
     def label_counts(self, split: str = "test", *, tasks: Names = None, ids: Any = None) -> pd.DataFrame:
         """Count the labels that each macro average and ROC-AUC runs over.
@@ -402,7 +405,7 @@ class Study:
         Example:
             >>> study.label_counts(tasks="site")
         """
-        return self._sample(split, tasks, ids).label_counts()
+        return self.sample(split, tasks, ids).label_counts()
 
     @cached_property
     def data(self) -> StudyData:
@@ -416,99 +419,62 @@ class Study:
         checked = marks["checked"].to_numpy(bool) if "checked" in marks else np.zeros(len(documents), bool)
         return StudyData(self.path, documents, self.tasks, facilities, checked)
 
-    def trainer(
-        self,
-        model: Any,
-        *,
-        tasks: Names = None,
-        seed: int = 0,
-        name: str | None = None,
-        again: bool = False,
-        scratch: bool = False,
-        **settings: Any,
-    ) -> Trainer:
-        """What `train` would do, not yet done."""
-        chosen = [self.data.task(task) for task in self._chosen(tasks)]
-        if hasattr(model, "fit"):
-            from nbhelpers.study.estimator import fitted_request
-
-            request, fit = fitted_request(model, name, chosen, self.data, _seed(seed), settings)
-            return self._trainer(request, given=None, again=False, scratch=scratch, own=fit)
+    def request(self, model: str, tasks: Names = None, seed: int = 0, **settings: Any) -> Request:
+        """What `train` is asked for, checked."""
+        chosen = self._chosen(tasks)
         if catalogue.recipe(model).family == "ensemble":
             members = settings.pop("members", None)
             catalogue.check(settings)
             # They keep their own settings, so it has no others.
-            settings = {"members": choose_members(finished_runs(self.path), members, self._chosen(tasks))}
-        given = name if name in (None, model) else catalogue.own_name(name)
-        request = Request.make(model, chosen, _seed(seed), self._preset, settings)
-        return self._trainer(request, given, again, scratch, own=None)
+            settings = {"members": choose_members(finished_runs(self.path), members, chosen)}
+        return Request.make(model, list(map(self.data.task, chosen)), _seed(seed), self._preset, settings)
 
-    def _trainer(
-        self, request: Request, given: str | None, again: bool, scratch: bool, own: Fit | None
+    def trainer(
+        self, request: Request, name: str | None = None, again: bool = False, scratch: bool = False
     ) -> Trainer:
+        """What carries a request out."""
+        given = name if name in (None, request.model) else catalogue.own_name(name)
         request = request.among([run.request for run in finished_runs(self.path)], again=again)
-        name = request.name(self._preset, list(self.tasks), given)
-        return Trainer(self.data, request, name, self.corpus, scratch, own, named=given is not None)
+        title = request.name(self._preset, list(self.tasks), given)
+        return Trainer(self.data, request, title, self.corpus, scratch, named=given is not None)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""
-        names = _listed(tasks) or list(self.tasks)
+        names = as_names(tasks) or list(self.tasks)
         refuse_unknown("task", names, self.tasks)
         return [task for task in self.tasks if task in names]
 
-    def _sample(self, split: str, tasks: Names, ids: Any) -> Sample:
-        if split not in SCORED:
-            raise unknown("split", split, SCORED)
-        chosen = _listed(ids)
-        if strays := len(set(chosen or ()) - set(self.data.documents["id"])):
+    def sample(self, split: str, tasks: Names, ids: Any = None) -> Sample:
+        refuse_unknown("split", [split], SCORED)
+        if ids is not None:
+            ids = [ids] if isinstance(ids, str) else list(ids)
+        if strays := len(set(ids or ()) - set(self.data.documents["id"])):
             raise InputError(
                 f"{strays:,} of the ids name no document. Give ids as text, as in study.documents['id']."
             )
-        return Sample(self.data, split, self._chosen(tasks), chosen)
+        return Sample(self.data, {"corpus": self.corpus}, split, self._chosen(tasks), ids)
 
     def _entries(self, runs: Runs, split: str) -> list[Contender]:
-        known: dict[str, Contender] = {
-            "majority": "majority",
-            **{run.name: run for run in finished_runs(self.path)},
-        }
         if runs is None and not self.runs:
             raise InputError("This study has no finished run yet. Run one of notebooks 02 to 07 first.")
-        entries: list[Contender] = []
         if runs is None:
-            runs = [run for run in self.runs if split in run.splits]
-        for run in [runs] if isinstance(runs, Run | str) else runs:
-            if isinstance(run, Run) and run not in known.values():
-                raise InputError(f"{run.name} belongs to another study. Score it with that one.")
-            if not isinstance(run, Run) and run not in known:
-                raise unknown("run", run, known)
-            entries.append(run if isinstance(run, Run) else known[run])
-        return list(dict.fromkeys(entries))
-
-    def _titled(self, table: pd.DataFrame, split: str) -> pd.DataFrame:
-        # For titles and sentences: synthetic figures say so, and val is not taken for test.
-        table.attrs.update(corpus=self.corpus, split=split)
-        return table
+            return [run for run in self.runs if split in run.splits]
+        known: dict[str, Contender] = {"majority": "majority"}
+        known |= {run.name: run for run in finished_runs(self.path)}
+        wanted = [runs] if isinstance(runs, Run | str) else list(runs)
+        refuse_unknown("run", [name for name in wanted if not isinstance(name, Run)], known)
+        if strangers := [run for run in wanted if isinstance(run, Run) and run not in known.values()]:
+            raise InputError(f"{strangers[0].name} belongs to another study. Score it with that one.")
+        return [run if isinstance(run, Run) else known[run] for run in wanted]
 
 
-def _create(
-    path: str | os.PathLike[str],
-    corpus: Corpus,
-    preset: str,
-    values: config.Preset,
-    encoder: str,
-    split_seed: int,
-) -> Study:
+def _create(path: StrPath, corpus: Corpus, choices: dict[str, Any], values: Preset) -> Study:
     folder = Path(path).expanduser().resolve()
     if folder.is_file():
         raise InputError(f"{path} is a file. Give a folder for the study.")
     documents = corpus.documents.assign(split=corpus.split).reset_index(drop=True)
-    choices = {
-        "corpus": fingerprint(documents, ["id", "patient", "text", *corpus.tasks]),
-        "split_seed": int(split_seed),
-        "split": fingerprint(documents, ["id", "split"]),
-        "preset": preset,
-        "encoder": encoder,
-    }
+    choices = choices | {"corpus": fingerprint(documents, ["id", "patient", "text", *corpus.tasks])}
+    choices["split"] = fingerprint(documents, ["id", "split"])
     store(folder, corpus, documents, choices, values)
     study = Study.open(folder)
     refuse_another(path, study, corpus, documents, choices)
@@ -519,9 +485,3 @@ def _seed(seed: object) -> int:
     if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
         raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to {2**32 - 1}.")
     return int(seed)
-
-
-def _listed(names: Any) -> list[str] | None:
-    if names is None:
-        return None
-    return [names] if isinstance(names, str) else list(names)

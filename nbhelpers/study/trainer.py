@@ -14,40 +14,28 @@ from pathlib import Path
 
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
-from nbhelpers.analysis.predictions import headline, majority
+from nbhelpers.analysis.predictions import headline
 from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
-from nbhelpers.model.fit import Calibrated, Fit, FitJob, calibrate
+from nbhelpers.model.fit import Fit, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
 from nbhelpers.progress import log
-from nbhelpers.storage import (
-    DRAFT,
-    NewerFormat,
-    locked,
-    make_folder,
-    read_record,
-    staged,
-    sweep,
-    write_record,
-)
+from nbhelpers.storage import DRAFT, NewerFormat, locked, make_folder, staged, sweep
 from nbhelpers.study.catalogue import BODIES, BUILT_IN, FAMILIES
 from nbhelpers.study.request import Request
 from nbhelpers.study.run import CLOSED, Run, finished_runs, write_run
+from nbhelpers.study.scoring import Sample
 
 
 @dataclass(frozen=True, repr=False)
 class Trainer:
-    """`own` is what a user's estimator or table answered, which leaves nothing to fit.
-
-    named: the user chose `name`, so a finished run takes it too.
-    """
+    """named: the user chose `name`, so a finished run takes it too."""
 
     data: StudyData
     request: Request
     name: str
     corpus: str
-    scratch: bool
-    own: Fit | None = None
+    scratch: bool = False
     named: bool = False
 
     def finished(self) -> Run | None:
@@ -55,19 +43,18 @@ class Trainer:
         wanted = self.request.id
         return next((run for run in finished_runs(self.data.folder) if run.request.id == wanted), None)
 
-    def run(self) -> Run:
-        """The request's run, trained if need be, and then named and kept as was asked."""
-        self.ensure()
+    def run(self, own: Fit | None = None) -> Run:
+        """The run, named and kept as was asked. `own` is what a user's estimator or table answered."""
+        self.ensure(own)
         run = self.finished()
         assert run is not None
         if run.scratch and not self.scratch:
             (run.path / "scratch").unlink(missing_ok=True)
         if self.named and run.name != (name := self._free_name()):
-            with staged(run.path / "run.json") as draft:
-                write_record(draft, read_record(run.path / "run.json") | {"name": name})
-        return Run(run.path)
+            run.rename(name)
+        return run
 
-    def ensure(self) -> None:
+    def ensure(self, own: Fit | None = None) -> None:
         """Train, unless the run is there and whole. Under torchrun, only rank 0 saves it."""
         stored = self.finished()
         folder = stored.path if stored else self.data.folder / "runs" / self.request.id
@@ -82,15 +69,15 @@ class Trainer:
             raise InputError(f"{folder} holds this run, but {CLOSED}") from None
         if reused := self.finished():
             when = f"on {reused.trained}" if reused.trained else "on a date that was not recorded"
-            advice = "; again=True trains another" if self.own is None else ""
+            advice = "; again=True trains another" if own is None else ""
             log(f"{self.name if self.named else reused.name}: reusing the run trained {when}{advice}")
         else:
-            self._carry_out()
+            self._carry_out(own)
         # Not the whole folder, which may be one that the user also keeps files in.
         for part in ("corpus", "cache", "runs", "work", "views", "coded"):
             sweep((self.data.folder / part).rglob(DRAFT))
 
-    def _carry_out(self) -> None:
+    def _carry_out(self, own: Fit | None) -> None:
         request, data = self.request, self.data
         work = data.folder / "work" / request.id
         make_folder(work.parent)
@@ -110,10 +97,10 @@ class Trainer:
             with locked(work.with_suffix(".lock")):  # a second job with this request waits, then reuses it
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
-                    fit = self.own or family.fit(job)
+                    fit = own or family.fit(job)
                     synthetic = self.corpus == SYNTHETIC_CORPUS
-                    calibrated = calibrate(fit, job, family=request.family, synthetic=synthetic)
-                    self._save(calibrated, max(time.monotonic() - started, fit.seconds))
+                    fit = calibrate(fit, job, family=request.family, synthetic=synthetic)
+                    self._save(fit, max(time.monotonic() - started, fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 
     def _set_aside(self, folder: Path) -> None:
@@ -129,7 +116,7 @@ class Trainer:
         others = [run.name for run in finished_runs(self.data.folder) if run.request.id != self.request.id]
         return f"{self.name} #{self.request.id[-6:]}" if self.name in others else self.name
 
-    def _save(self, calibrated: Calibrated, seconds: float) -> None:
+    def _save(self, fit: Fit, seconds: float) -> None:
         target = self.data.folder / "runs" / self.request.id
         with locked(self.data.folder / "work" / "saving.lock"):
             if self.finished():
@@ -137,16 +124,19 @@ class Trainer:
             name = self._free_name()
             facts = {"name": name, "corpus": self.corpus, "trained": f"{datetime.now():%Y-%m-%d %H:%M}"}
             with staged(target) as draft:
-                write_run(draft, self.request, calibrated, self.data, seconds=seconds, **facts)
+                write_run(draft, self.request, fit, self.data, seconds=seconds, **facts)
                 if self.scratch:
                     (draft / "scratch").touch()
         run = Run(target)
-        count = (calibrated.fit.read < 1).sum()
+        count = (fit.read < 1).sum()
         documents = "1 document was" if count == 1 else f"{count:,} documents were"
         cut = f"; {documents} not read in full" if count else ""
         score = f"val score {run.val_score:.3f}" if "val" in run.splits else "test answers stored"
-        log(f"{name}: {score} after {seconds:,.0f} s{calibrated.fit.remark}{cut}")
-        if unlearnt := [task for task in run.tasks if _no_better_than_majority(run, task, self.data)]:
+        whose = " of its members' training" if self.request.family == "ensemble" else ""
+        log(f"{name}: {score} after {seconds:,.0f} s{whose}{cut}")
+        val = Sample(self.data, {}, "val", run.tasks)
+        baseline = {task: headline(val.predictions("majority", task)) for task in run.tasks}
+        if unlearnt := [task for task in run.tasks if run.val_scores[task] <= baseline[task]]:
             log(f"Warning: on val, {name} is no better than ignoring the text for {', '.join(unlearnt)}.")
 
     def _launch(self) -> None:
@@ -183,10 +173,3 @@ class Trainer:
                 raise InputError(reason.splitlines()[0])
             raise RuntimeError(f"A training process failed. Its error is in {errors}.")
         errors.unlink()
-
-
-def _no_better_than_majority(run: Run, task: str, data: StudyData) -> bool:
-    if "val" not in run.splits:
-        return False
-    train = [value for value in data.truth(task, "train") if value is not None]
-    return run.val_scores[task] <= headline(majority(run.scored(task, "val"), train))

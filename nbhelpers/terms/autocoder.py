@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,13 @@ from scipy import optimize, sparse, special
 
 from nbhelpers.data.copies import linked_patients
 from nbhelpers.errors import InputError
+from nbhelpers.model.classifier import Question, Stored
 from nbhelpers.model.fit import Fit, FitJob, HeldOut
 from nbhelpers.model.model import facility_key
 from nbhelpers.model.study_data import labels_of
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import Attribution
-from nbhelpers.model.validation import to_probabilities
-from nbhelpers.model.view import PreparedText, View
+from nbhelpers.model.view import PreparedText
 from nbhelpers.progress import bar
 from nbhelpers.terms.features import Features
 from nbhelpers.terms.linear import LinearModel
@@ -49,14 +49,6 @@ _COST_TIMES_REPORTS, _LOWEST_COST = 30, 0.1  # the SVM's cost falls from 1 as th
 Fold = tuple[np.ndarray, np.ndarray]  # masks: the reports to learn from, and those to answer
 
 
-class _Round(NamedTuple):
-    """One fit of the first stage. Its answers go into `evidence`; the last fit, which ships, has none."""
-
-    learn: np.ndarray
-    answer: np.ndarray
-    evidence: dict[str, np.ndarray] | None
-
-
 def own_evidence(margins: np.ndarray, logits: np.ndarray, cases: np.ndarray) -> np.ndarray:
     """What a field's keywords, trees and counts of cases say of each label -> (documents, labels, 6)."""
     grown = cases >= FEWEST_FOR_TREES
@@ -73,10 +65,6 @@ class Combinations:
 
     labels: np.ndarray
     counts: np.ndarray
-
-    @classmethod
-    def of(cls, labels: np.ndarray) -> Self:
-        return cls(*np.unique(labels, axis=0, return_counts=True))
 
     def evidence(self, field: int, probabilities: Sequence[np.ndarray]) -> np.ndarray:
         """What each other field says of this one's labels, then all together -> (documents, labels, fields).
@@ -152,18 +140,14 @@ class Autocoder(TermModel):
         margins, logits = self.keywords.logits(texts), self.trees.logits(texts)
         return self.stage.logits({t: own_evidence(margins[t], logits[t], n) for t, n in self.cases.items()})
 
-    def attribute(
-        self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
-    ) -> Attribution:
+    def attribute(self, text: PreparedText, question: Question) -> Attribution:
         """The votes of the field's own keywords and trees, each by its weight in the answer."""
-        probabilities = self.probabilities([text], [task])[task.name][0]
-        label = int(probabilities.argmax()) if label is None else label
+        probabilities, label = self.answer(text, question)
+        task, question = question.task, question._replace(label=label)
         weights = self.stage.second.get(task.name, self.stage.first[task.name])
         grown = self.cases[task.name][label] >= FEWEST_FOR_TREES
         linear, boosted = np.maximum(weights[:2] if grown else [weights[0] + weights[2], 0], 0).tolist()
-        parts = (
-            part.attribute(text, task, label, method, layer).tokens for part in (self.keywords, self.trees)
-        )
+        parts = (part.attribute(text, question).tokens for part in (self.keywords, self.trees))
         tokens = [
             a._replace(weight=linear * a.weight + boosted * b.weight) for a, b in zip(*parts, strict=True)
         ]
@@ -180,31 +164,22 @@ class Autocoder(TermModel):
             save(folder / name)
         stage = self.stage
         arrays = {"labels": stage.table.labels, "counts": stage.table.counts}
-        for name, each in zip(
-            _PARTS, (self.cases, stage.first, stage.second, stage.label_noise), strict=True
-        ):
-            arrays |= {
-                f"{number}.{name}": each[task] for number, task in enumerate(self.cases) if task in each
-            }
-        save_file(
-            {key: np.ascontiguousarray(each) for key, each in arrays.items()}, folder / "stage.safetensors"
-        )
+        parts = self.cases, stage.first, stage.second, stage.label_noise
+        for name, part in zip(_PARTS, parts, strict=True):
+            arrays |= {f"{n}.{name}": part[task] for n, task in enumerate(self.cases) if task in part}
+        arrays = {key: np.ascontiguousarray(each) for key, each in arrays.items()}
+        save_file(arrays, folder / "stage.safetensors")
 
     @classmethod
-    def load(
-        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
-    ) -> Self:
-        arrays = load_file(folder / "stage.safetensors")
+    def load(cls, folder: Path, stored: Stored) -> Self:
+        arrays, tasks = load_file(folder / "stage.safetensors"), stored.tasks
         cases, first, second, label_noise = (
             {task.name: arrays[f"{n}.{name}"] for n, task in enumerate(tasks) if f"{n}.{name}" in arrays}
             for name in _PARTS
         )
-        return cls(
-            LinearModel.load(folder / "keywords", model, view, tasks, machine),
-            TreeModel.load(folder / "trees", model, view, tasks, machine),
-            cases,
-            SecondStage(first, second, Combinations(arrays["labels"], arrays["counts"]), label_noise),
-        )
+        stage = SecondStage(first, second, Combinations(arrays["labels"], arrays["counts"]), label_noise)
+        keywords = LinearModel.load(folder / "keywords", stored)
+        return cls(keywords, TreeModel.load(folder / "trees", stored), cases, stage)
 
 
 def fit(job: FitJob) -> Fit:
@@ -235,8 +210,9 @@ def fit(job: FitJob) -> Fit:
     known, new = (
         {t.name: np.zeros((*y[t.name].shape, _OWN_KINDS), np.float32) for t in tasks} for _ in range(2)
     )
-    rounds = [_Round(*fold, known) for fold in by_patient] + [_Round(*fold, new) for fold in by_hospital]
-    rounds.append(_Round(everything, ~everything, evidence=None))
+    # The first stage is fitted once for each fold, whose answers become evidence, and last on all, to ship.
+    rounds = [(*fold, known) for fold in by_patient] + [(*fold, new) for fold in by_hospital]
+    rounds.append((everything, ~everything, {}))
     work = PerLabelRunner(job.work, job.title)
     for task, number in bar(list(product(tasks, range(len(rounds)))), job.title):
         learn, answer, evidence = rounds[number]
@@ -250,10 +226,8 @@ def fit(job: FitJob) -> Fit:
         weights, bias = Svm(x.sign(), l1=True, balanced=task.multilabel, seed=job.seed).fit(
             truth, cost, partial(work.each, f"{step}, keywords")
         )
-        forest = grow(
-            x, truth, job.seed, partial(work.each, f"{step}, trees"), fewest=FEWEST_FOR_TREES, quick=True
-        )
-        if evidence is None:
+        forest = grow(x, truth, job.seed, partial(work.each, f"{step}, trees"), FEWEST_FOR_TREES, quick=True)
+        if not evidence:
             keywords.weights[name], keywords.biases[name], forests[name] = weights, bias, forest
             cases[name] = y[name].sum(axis=0)
         else:
@@ -263,20 +237,18 @@ def fit(job: FitJob) -> Fit:
 
     trusted = {name: (data.counted(name).notna().to_numpy() & ~data.checked)[rows] for name in labelled}
     stage, logits = _second_stage(tasks, known, y, trusted, by_patient)
-    out_of_fold = HeldOut(rows, [to_probabilities(task, logits[task.name]) for task in tasks])
+    val = [logits[task.name][documents["split"] == "val"] for task in tasks]
+    out_of_fold = HeldOut(rows, [task.probabilities(logits[task.name]) for task in tasks])
     if by_hospital:
         for learn, answer in by_hospital:
             own = {name: each[answer] for name, each in new.items()}
-            for name, found in (
-                replace(stage, table=_combinations(stage.second, y, learn)).logits(own).items()
-            ):
+            without_them = replace(stage, table=_combinations(stage.second, y, learn))
+            for name, found in without_them.logits(own).items():
                 logits[name][answer] = found
-        out_of_fold = replace(out_of_fold, new=[to_probabilities(task, logits[task.name]) for task in tasks])
+        out_of_fold = replace(out_of_fold, new=[task.probabilities(logits[task.name]) for task in tasks])
 
     model = Autocoder(keywords, TreeModel(features, forests).pruned(), cases, stage)
-    probabilities = job.probabilities({"test": list(model.logits(job.texts("test")).values())})
-    val = [each[documents["split"] == "val"] for each in out_of_fold.known]
-    return Fit(model, tasks, {"val": val, **probabilities}, job.share_shown(), out_of_fold=out_of_fold)
+    return job.fitted(model, val, out_of_fold=out_of_fold)
 
 
 def folds(groups: np.ndarray, patients: np.ndarray, count: int, seed: int) -> list[Fold]:
@@ -354,9 +326,8 @@ def _combinations(
 ) -> Combinations:
     labels = [np.where(y[name].sum(axis=1), y[name].argmax(axis=1), -1)[rows] for name in names]
     # The row of blanks tells nothing, and keeps a fold without labels from having an empty table.
-    return Combinations.of(
-        np.vstack([np.transpose(labels), [-1] * len(labels)]) if labels else np.full((1, 1), -1)
-    )
+    table = np.vstack([np.transpose(labels), [-1] * len(labels)]) if labels else np.full((1, 1), -1)
+    return Combinations(*np.unique(table, axis=0, return_counts=True))
 
 
 def _weights(

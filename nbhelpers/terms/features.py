@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 
 from nbhelpers.errors import InputError
 from nbhelpers.model.view import View
-from nbhelpers.model.words import signed_words, words
+from nbhelpers.model.words import NO_COMMON_WORD, signed_words, words
 from nbhelpers.settings import TermSettings
 from nbhelpers.storage import read_json
 
@@ -94,10 +94,7 @@ class Features:
         found = list(map(empty.reader(numbers.__getitem__), texts))
         keys = _commonest(found, settings.min_documents, settings.max_terms)
         if not len(keys):
-            raise InputError(
-                f"No word occurs in {settings.min_documents} training documents. "
-                "Check the text column, or lower the setting min_documents."
-            )
+            raise InputError(NO_COMMON_WORD.format(settings.min_documents))
         names = ["", *numbers]
         spelt = [f"{names[key // _PAIR]} {names[key % _PAIR]}".lstrip() for key in keys.tolist()]
         order = sorted(range(len(keys)), key=spelt.__getitem__)
@@ -106,13 +103,8 @@ class Features:
     @classmethod
     def load(cls, folder: Path, view: View, idf: np.ndarray | None = None) -> Self:
         settings = cast(TermSettings, view.settings)
-        return cls(
-            settings.cleaning,
-            read_json(folder / "vocabulary.json"),
-            idf,
-            settings.letters,
-            settings.text_rules,
-        )
+        vocabulary = read_json(folder / "vocabulary.json")
+        return cls(settings.cleaning, vocabulary, idf, settings.letters, settings.text_rules)
 
     def reader(self, number: Callable[[str], int]) -> Callable[[str], Found]:
         """A text's single terms, word pairs and signed words, as numbers. Python never touches a pair."""

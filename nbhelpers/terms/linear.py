@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
+from nbhelpers.model.classifier import Stored
 from nbhelpers.model.fit import Fit, FitJob
 from nbhelpers.model.task import Task
 from nbhelpers.model.validation import logit_scale, val_score
-from nbhelpers.model.view import View
 from nbhelpers.progress import bar
 from nbhelpers.storage import write_json
 from nbhelpers.terms.features import Features
 from nbhelpers.terms.per_label import PerLabelRunner
 from nbhelpers.terms.svm import Hyperplanes, Svm
-from nbhelpers.terms.term_model import TermModel, as_fit, labelled
+from nbhelpers.terms.term_model import TermModel, labelled
 
 _L2_COSTS, _L1_COSTS = (1.0, 10.0), (0.03, 0.1, 0.3)
 _LARGE = 30_000_000  # documents times labels, from which the search for a cost is cut short
@@ -61,13 +61,11 @@ class LinearModel(TermModel):
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
-    def load(
-        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
-    ) -> Self:
+    def load(cls, folder: Path, stored: Stored) -> Self:
         arrays = load_file(folder / "weights.safetensors")
-        features = Features.load(folder, view, arrays.get("idf"))
+        features = Features.load(folder, stored.view, arrays.get("idf"))
         weights, biases = {}, {}
-        for number, task in enumerate(tasks):
+        for number, task in enumerate(stored.tasks):
             biases[task.name] = arrays[f"{number}.bias"]
             parts = tuple(arrays[f"{number}.{part}"] for part in ("data", "indices", "indptr"))
             weights[task.name] = sparse.csr_array(parts, (len(task.labels), len(features.terms)))
@@ -89,7 +87,7 @@ def fit(job: FitJob) -> Fit:
         slope, shift = logit_scale(task, margins, job.data.truth(task.name, "val"))
         fitted.weights[task.name], fitted.biases[task.name] = slope * weights, slope * bias + shift
         logits.append(slope * margins + shift)
-    return as_fit(fitted, job, logits)
+    return job.fitted(fitted, logits)
 
 
 def _search_cost(

@@ -2,14 +2,13 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from nbhelpers.model.fit import Fit, FitJob
+from nbhelpers.model.classifier import Classifier, Question
+from nbhelpers.model.fit import FitJob
 from nbhelpers.model.task import Task
 from nbhelpers.model.tokens import Attribution, Token, in_original
 from nbhelpers.model.view import PreparedText
@@ -17,33 +16,24 @@ from nbhelpers.model.words import signed_words, word_spans, words
 from nbhelpers.terms.features import Features, fragments
 
 
-class TermModel:
+class TermModel(Classifier):
     """The part of a `Classifier` that follows from `logits` and `votes`."""
 
     features: Features
     methods = ("terms",)
-    layers = range(0)
-
-    def logits(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
-        raise NotImplementedError
 
     def votes(self, text: str, task: str) -> tuple[np.ndarray, np.ndarray]:
         """The columns of the text's terms, and what each adds to each label's logit (labels, terms)."""
         raise NotImplementedError
 
-    def probabilities(self, texts: Sequence[PreparedText], tasks: Sequence[Task]) -> dict[str, np.ndarray]:
-        logits = self.logits([text.shown for text in texts])
-        return {task.name: task.probabilities(logits[task.name]) for task in tasks}
-
-    def attribute(
-        self, text: PreparedText, task: Task, label: int | None, method: str, layer: int | None
-    ) -> Attribution:
+    def attribute(self, text: PreparedText, question: Question) -> Attribution:
         """A term's vote for the label is shared equally by the words that make it."""
+        task = question.task
         logits = self.logits([text.shown])[task.name]
+        label = int(logits.argmax()) if question.label is None else question.label
         columns, votes = self.votes(text.shown, task.name)
         if not task.multilabel:  # softmax ignores what all labels share
             votes -= votes.mean(0)
-        label = int(logits.argmax()) if label is None else label
         vote = {
             self.features.terms[column]: max(v, 0) for column, v in zip(columns, votes[label], strict=True)
         }
@@ -73,9 +63,3 @@ def labelled(job: FitJob, task: Task, x: sparse.csr_array) -> tuple[sparse.csr_a
     truth = job.data.truth(task.name, "train")
     rows = np.flatnonzero([value is not None for value in truth])
     return x if len(rows) == len(truth) else x[rows], task.matrix(truth)[rows]
-
-
-def as_fit(model: Any, job: FitJob, val: Sequence[np.ndarray]) -> Fit:
-    """`val` holds each task's logits there, which the fitter already has."""
-    logits = {"val": val, "test": list(model.logits(job.texts("test")).values())}
-    return Fit(model, job.tasks, job.probabilities(logits), job.share_shown())

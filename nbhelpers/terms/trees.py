@@ -11,15 +11,14 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
+from nbhelpers.model.classifier import Stored
 from nbhelpers.model.fit import Fit, FitJob
-from nbhelpers.model.task import Task
 from nbhelpers.model.validation import logit_scale
-from nbhelpers.model.view import View
 from nbhelpers.progress import bar
 from nbhelpers.storage import write_json
 from nbhelpers.terms.features import Features
 from nbhelpers.terms.per_label import Arrays, Each, PerLabelRunner
-from nbhelpers.terms.term_model import TermModel, as_fit, labelled
+from nbhelpers.terms.term_model import TermModel, labelled
 
 _CELLS = 4_000_000  # documents times trees, or times terms, held at once
 FEWEST_OTHERS, OTHERS_FOR_A_CASE = 4000, 4  # documents without a label, from which its trees learn
@@ -64,14 +63,13 @@ class Forest:
         nodes = self.root
         label = self.label
         reach = np.ones((len(nodes), counts.shape[1]), bool)
-        threshold = self.threshold
         while len(nodes):
             leaf = self.children[nodes, 0] == nodes
             values = self.value[nodes[leaf]], label[leaf], np.arange(leaf.sum() + 1)
             sums += sparse.csc_array(values, (len(sums), leaf.sum())) @ reach[leaf]
             nodes, label, reach = nodes[~leaf], label[~leaf], reach[~leaf]
             # Counts are whole, so the floor decides the same, and in their own type.
-            above = counts[self._asked[1][nodes]] > np.floor(threshold[nodes, None]).astype(counts.dtype)
+            above = counts[self._asked[1][nodes]] > np.floor(self.threshold[nodes, None]).astype(counts.dtype)
             reach = np.vstack([reach & ~above, reach & above])
             some = reach.any(axis=1)
             nodes, label, reach = self.children[nodes].T.ravel()[some], np.tile(label, 2)[some], reach[some]
@@ -120,15 +118,13 @@ class TreeModel(TermModel):
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
-    def load(
-        cls, folder: Path, model: str, view: View, tasks: Sequence[Task], machine: dict[str, Any]
-    ) -> Self:
+    def load(cls, folder: Path, stored: Stored) -> Self:
         arrays = load_file(folder / "weights.safetensors")
         forests = {
             task.name: Forest(*(arrays[f"{number}.{part.name}"] for part in fields(Forest)))
-            for number, task in enumerate(tasks)
+            for number, task in enumerate(stored.tasks)
         }
-        return cls(Features.load(folder, view), forests)
+        return cls(Features.load(folder, stored.view), forests)
 
 
 def fit(job: FitJob) -> Fit:
@@ -143,17 +139,11 @@ def fit(job: FitJob) -> Fit:
         slope, shift = logit_scale(task, margins, job.data.truth(task.name, "val"))
         forests[task.name] = replace(forest, value=slope * forest.value, bias=slope * forest.bias + shift)
         logits.append(slope * margins + shift)
-    return as_fit(TreeModel(features, forests).pruned(), job, logits)
+    return job.fitted(TreeModel(features, forests).pruned(), logits)
 
 
 def grow(
-    counts: sparse.csr_array,
-    y: sparse.csr_array,
-    seed: int,
-    each: Each,
-    *,
-    fewest: int = 1,
-    quick: bool = False,
+    counts: sparse.csr_array, y: sparse.csr_array, seed: int, each: Each, fewest: int = 1, quick: bool = False
 ) -> Forest:
     """counts (documents, terms) and 0/1 y (documents, labels) -> trees for each label against the rest.
 

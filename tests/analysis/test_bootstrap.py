@@ -9,8 +9,8 @@ from scipy.stats import beta, binomtest
 
 from nbhelpers.analysis import bootstrap
 from nbhelpers.analysis.bootstrap import Trained, bootstrap_scores, differences, intervals
+from nbhelpers.analysis.intervals import verdicts
 from nbhelpers.analysis.predictions import Predictions
-from nbhelpers.analysis.verdict import verdicts
 from nbhelpers.errors import InputError
 
 
@@ -37,14 +37,15 @@ def coded(order, with_patients):
     ]
 
 
-def test_an_interval_equals_a_plain_loop_over_patients():
+def test_an_interval_equals_a_plain_loop_over_patients(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 120)
     random = np.random.default_rng(1)
     right, owner = random.random(90) < 0.7, np.unique(random.integers(30, size=90), return_inverse=True)[1]
     random, count, scores = np.random.default_rng(0), owner.max() + 1, []
     for _ in range(120):
         drawn = random.integers(count, size=count)
         scores.append(np.concatenate([right[owner == patient] for patient in drawn]).mean())
-    table = intervals(run(right, [f"{p:02}" for p in owner]), metrics=["headline"], resamples=120)
+    table = intervals(run(right, [f"{p:02}" for p in owner]), metrics=["headline"])
     n = right.mean() * (1 - right.mean()) / np.var(scores, ddof=1)
     k = right.mean() * n
     expected = [right.mean(), beta.ppf(0.025, k, n - k + 1), beta.ppf(0.975, k + 1, n - k)]
@@ -61,12 +62,13 @@ def test_copies_of_a_patients_report_do_not_narrow_the_interval():
 
 @pytest.mark.parametrize("with_patients", [False, True])
 def test_row_order_and_chunk_size_change_nothing(with_patients, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 60)
     tables = []
     for order in (np.arange(40), np.random.default_rng(1).permutation(40)):
         one, other = coded(order, with_patients)
         public = bootstrap_scores(one.actual, one.predicted(), groups=one.patients, resamples=60)
         one, other = Trained([[one]]), Trained([[other]])
-        own = [intervals(one, resamples=60), differences({"x": other}, one, resamples=60)]
+        own = [intervals(one), differences({"x": other}, one)]
         tables.append([public, *own] if with_patients else [public])  # a study's documents have patients
         monkeypatch.setattr(bootstrap, "CHUNK", 7)
     for before, after in zip(*tables, strict=True):
@@ -113,7 +115,7 @@ def test_holm_within_each_metric():
         return run(np.arange(100) < 50 + count, patients(100))
 
     def p(candidates):
-        table = differences(candidates, gain(0), metrics=["accuracy", "micro_f1"], resamples=200)
+        table = differences(candidates, gain(0), metrics=["accuracy", "micro_f1"])
         return table.query("metric == 'accuracy'")["p_adjusted"].tolist()
 
     candidates = {"small": gain(2), "large": gain(9), "twin": gain(2)}

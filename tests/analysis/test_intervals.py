@@ -34,7 +34,7 @@ def test_no_error_is_no_certainty():
 
 def test_on_rare_labels_an_interval_holds_its_estimate_and_covers_the_expected_score():
     rng, metrics = np.random.default_rng(0), ["macro_f1", "macro_f1_all", "roc_auc"]
-    tables = [intervals(long_tailed(rng), metrics=metrics, resamples=50) for _ in range(80)]
+    tables = [intervals(long_tailed(rng), metrics=metrics) for _ in range(80)]
     value, low, high = np.array([table[["value", "low", "high"]] for table in tables]).T
     assert ((low < value) & (value < high)).all()
     expected = value.mean(axis=1, keepdims=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from nbhelpers.analysis.labels import confusion, label_scores
+from nbhelpers.analysis.metrics import confusion, label_scores
 from nbhelpers.analysis.predictions import Predictions
 
 

@@ -31,7 +31,7 @@ def sample(seed, multilabel, documents=60):
 
 
 def values(predictions):
-    return intervals(Trained([[predictions]]), resamples=2).set_index("metric")["value"].to_dict()
+    return intervals(Trained([[predictions]])).set_index("metric")["value"].to_dict()
 
 
 def by_scikit_learn(predictions, rows):

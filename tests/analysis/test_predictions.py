@@ -58,9 +58,7 @@ def test_majority_answers_from_train_alone():
 
 
 def test_malformed_predictions_are_refused():
-    with pytest.raises(InputError, match="for 2 documents"):
+    with pytest.raises(InputError, match=r"shape \(1, 3\), not \(2, 3\)"):
         make([[1, 0, 0]], [["a"], ["b"]])
     with pytest.raises(InputError, match="NaN"):
         make([[np.nan, 0, 0]], [["a"]])
-    with pytest.raises(InputError, match="2 patients for 1"):
-        replace(make([[1, 0, 0]], [["a"]]), patients=["p", "q"])

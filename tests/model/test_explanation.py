@@ -17,9 +17,10 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 import nbhelpers as nb
+from nbhelpers.data.copies import word_hash
 from nbhelpers.model.pieces import Pieces
 from nbhelpers.model.task import Task
-from nbhelpers.model.view import View, word_hash
+from nbhelpers.model.view import View
 from nbhelpers.networks import attribution, stock
 from nbhelpers.networks.encoder import blank_encoder
 from nbhelpers.networks.model import NeuralModel

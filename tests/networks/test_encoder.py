@@ -274,7 +274,8 @@ def test_a_cached_encoder_needs_no_network(monkeypatch, tiny_encoder, tmp_path):
     monkeypatch.delattr(hub, "_fetch")
     assert hub.locate("Bio_ClinicalBERT") == snapshot
     (snapshot / "vocab.txt").unlink()
-    assert not hub.is_here("bio-clinicalbert")
+    with pytest.raises(nb.InputError, match="not on this machine"):
+        hub.locate("bio-clinicalbert", download=False)
 
 
 @pytest.mark.parametrize(

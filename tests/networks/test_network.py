@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from nbhelpers.model.classifier import Question
 from nbhelpers.networks.attribution import token_weights
 from nbhelpers.networks.model import NeuralModel
 from nbhelpers.networks.network import pass_budget, passes, run_network
@@ -67,12 +68,14 @@ def test_training_prediction_and_explanation_stay_on_their_device(build_network,
     examples = Examples(texts, tasks, [["lung", None], [["Q1"], []]])
     network.to("meta").train()
     with OneDevice() as check:
-        accumulate_gradient(network, reader, examples, [0, 1], settings, scaler, 8192)
+        accumulate_gradient(network, reader, examples, [0, 1], scaler, 8192)
         assert check.reads == 0  # each would make the host wait for a GPU
         assert not [name for name, p in network.named_parameters() if p.requires_grad and p.grad is None]
         assert [each.shape for each in run_network(network, reader, texts, 8192)] == [(2, 5), (2, 5)]
         for method in NeuralModel(settings, reader, [network]).methods:
-            assert token_weights(network, reader, texts[0], tasks[0], None, method, None)[0].shape == (5,)
+            assert token_weights(network, reader, texts[0], Question(tasks[0], None, method, None))[
+                0
+            ].shape == (5,)
 
 
 @every_network
@@ -105,12 +108,12 @@ def test_on_a_gpu_the_budget_counts_the_padding_of_windows(build_network, model)
 
 
 def test_the_pass_fits_the_card(build_network, monkeypatch):
-    network, _, settings, _ = build_network("bert-max-pool")
+    network = build_network("bert-max-pool")[0]
     network.body.width, network.body.depth = 768, 12
 
     def tokens(gib):
         card = SimpleNamespace(total_memory=gib * 2**30)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-        return pass_budget(network, settings, torch.device("cuda")).tokens
+        return pass_budget(network, torch.device("cuda")).tokens
 
     assert 512 < tokens(4) < tokens(8) < tokens(16) < tokens(80) == 32768

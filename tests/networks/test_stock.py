@@ -9,7 +9,7 @@ import transformers
 
 import nbhelpers as nb
 from nbhelpers.networks import stock
-from nbhelpers.networks.encoder import blank_encoder, encoder_config, load_encoder, load_masked_model
+from nbhelpers.networks.encoder import blank_encoder, load_encoder, load_masked_model
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +88,7 @@ def test_every_kind_of_encoder_takes_a_step_in_half_precision(kind, half):
 @pytest.mark.parametrize(("model", "bfloat16"), [("bert-long", True), ("bert-target-attention", False)])
 def test_it_trains_reads_distant_text_and_explains(folder, tiny_study, model, bfloat16, monkeypatch):
     # Without the instructions torch emulates bfloat16, so every processor tests both precisions.
-    monkeypatch.setattr("nbhelpers.networks.train.machine.HAS_BFLOAT16", bfloat16)
+    monkeypatch.setattr("nbhelpers.networks.precision.HAS_BFLOAT16", bfloat16)
     run = tiny_study.train(model, encoder=folder, window=0, activation_checkpointing=True, pretrain_epochs=1)
     loaded, texts = nb.load_model(run.path), ["the " * 80 + ending for ending in ("lung", "colon")]
     one, other = loaded.predict_proba(texts)["site"].to_numpy()
@@ -129,7 +129,7 @@ def test_longformer_trains_on_two_processes(written, tiny_study):
 
 @torch.no_grad()
 def test_a_longformer_stored_without_global_attention_keeps_its_answers(written):
-    config, ids = encoder_config(load_encoder(str(written / "longformer"))), torch.arange(5, 45)
+    config, ids = load_encoder(str(written / "longformer")).config.to_dict(), torch.arange(5, 45)
     del config["first_is_global"]
     earlier = blank_encoder(config).eval()
     found = stock.stock_forward(earlier, ids, [40], first_only=False)

@@ -223,7 +223,10 @@ def test_looking_every_month_shows_a_false_falls_short_no_more_often_than_promis
         def is_short(right, total):
             counts = {True: right, False: total - right}
             outcomes = Counter({Outcome(True, True, False, 0.97, each): n for each, n in counts.items()})
-            return verdicts({("site",): outcomes}, ["task"], pooled=pooled)["verdict"].item() == "falls short"
+            return (
+                verdicts({("site",): outcomes}, ["task"], Counter(), pooled)["verdict"].item()
+                == "falls short"
+            )
 
         years = np.random.default_rng(0).binomial(100, accuracy, (500, 12)).cumsum(axis=1)
         return np.mean([any(is_short(right, 100 * n) for n, right in enumerate(year, 1)) for year in years])

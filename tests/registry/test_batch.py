@@ -233,3 +233,9 @@ def test_reports_that_the_model_was_trained_on_count_towards_no_verdict(code, st
     assert [count for note, count in coded.notes.items() if "trained on" in note] == [len(train)]
     mixed, alone = (code(source, tasks="site")[0].check for source in (pd.concat([train, table]), table))
     assert mixed.loc["site", "checked"] == alone.loc["site", "checked"] > 0
+
+
+def test_a_list_of_texts_is_no_file(tiny_study, tmp_path):
+    model = nb.load_model(tiny_study.train("keywords").path)
+    with pytest.raises(nb.InputError, match="path or a DataFrame, not a list"):
+        nb.code_file(model, ["left lung"], output=tmp_path / "coded.csv")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbhelpers as nb
+from nbhelpers.data.copies import word_hash
 from nbhelpers.storage import FORMAT, staged
 
 pytestmark = pytest.mark.slow
@@ -66,7 +67,7 @@ def test_a_damaged_cache_is_rebuilt(tiny_study, harm):
 
 
 def test_a_damaged_checkpoint_costs_only_time(tiny_study):
-    work = tiny_study.path / "work" / tiny_study.trainer("cnn").request.id
+    work = tiny_study.path / "work" / tiny_study.request("cnn").id
     work.mkdir()
     (work / "checkpoint-0.safetensors").write_bytes(b"cut")
     assert len(tiny_study.train("cnn").history) == 1
@@ -105,7 +106,7 @@ def test_an_export_holds_no_word_that_its_model_does_not_use(make_study, reports
     folder = run.export(tmp_path / "model")
     assert not any(b'"zzyzx"' in file.read_bytes() for file in folder.iterdir())
     loaded = nb.load_model(folder)
-    assert loaded.view.is_common("zzyzx") and not loaded.view.is_common("xzyzz")
+    assert word_hash("zzyzx") in loaded.view.common and word_hash("xzyzz") not in loaded.view.common
     assert 0 < len(json.loads((folder / "vocabulary.json").read_text(encoding="utf-8"))) < 30
     np.testing.assert_allclose(
         loaded.predict_proba(table["text"][25:])["side"], run.probabilities("side"), 1e-5

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import nbhelpers as nb
-from nbhelpers.networks.train import estimate
+from nbhelpers.networks.train import loop
 from nbhelpers.storage import claimed
 from nbhelpers.study import reproducing
 from nbhelpers.study.reproducing import Reproduction
@@ -192,17 +193,18 @@ def test_jobs_share_the_runs_and_go_on_after_a_kill(start, folder, capsys):
     assert work.runs["done"].tolist() == [True, True, False]
 
 
-def test_the_estimate_counts_steps_epochs_and_seeds_and_trains_nothing(start, folder, monkeypatch):
-    ticks = iter(range(999))  # a step takes one second
-    monkeypatch.setattr(estimate, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+def test_the_estimate_counts_documents_epochs_and_seeds_and_trains_nothing(start, folder, monkeypatch):
+    steps, step = [], loop.take_step  # a step takes one second, and nothing else takes any
+    monkeypatch.setattr(loop, "take_step", lambda *each: steps.append(step(*each)))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: len(steps)))
     (folder / "plan.toml").write_text(
         PLAN.replace('"bert-first"', '"bert-first", epochs = 6, batch_size = 1'), encoding="utf-8"
     )
-    work = start(only=["rivals"], seeds=[0, 1])
+    work = start(only=["rivals"], seeds=[0, 1], settings={"device": "cpu"})
     cost, sizes = work.estimate(), work.study.documents["split"].value_counts()
-    assert cost.loc["bert", "minutes"] == pytest.approx(2 * 6 * (sizes["train"] + sizes["val"] / 3) / 60)
-    assert 0 < cost.loc["bert", "GiB"] < 0.1 and cost.loc["good"].isna().tolist() == [False, True, True]
-    assert not work.study.runs
+    assert cost.loc["bert", "minutes"] == pytest.approx(2 * 6 * sizes["train"] / 60)
+    assert cost.loc["good"].isna().tolist() == [False, True, True]
+    assert len(steps) == 2 * 64 < 2 * sizes["train"] and not work.study.runs
 
 
 def test_the_language_models_answers_come_from_the_published_folder(real_data, plain_encoder, tmp_path):

@@ -118,7 +118,8 @@ def test_every_other_setting_makes_another_request(trained, model):
             requests.append({name: others[name]})
         elif name not in config.MACHINE:
             requests.append({name: not value if isinstance(value, bool) else 2 * value or 1})
-    jobs = [trained.trainer(model, **{"first_pieces": 9, **changes}) for changes in requests]
+    asked = [trained.request(model, **{"first_pieces": 9, **changes}) for changes in requests]
+    jobs = [trained.trainer(request) for request in asked]
     assert len({job.request.id for job in jobs}) == len({job.name for job in jobs}) == len(requests)
 
 
@@ -224,3 +225,8 @@ def test_pooled_seeds_are_one_method(tiny_study):
     assert gaps[["run", "reference"]].to_numpy().tolist() == [["hisan", "cnn"], ["keywords", "cnn"]]
     assert gaps["low"].isna().tolist() == [True, False]
     assert gaps["difference"].tolist() == pytest.approx(pooled["value"][1:] - pooled["value"][0])
+
+
+def test_metrics_may_be_any_iterable(tiny_study):
+    runs, wanted = [tiny_study.train("keywords"), "majority"], ["micro_f1", "macro_f1"]
+    assert tiny_study.scores(runs, metrics=iter(wanted)).equals(tiny_study.scores(runs, metrics=wanted))

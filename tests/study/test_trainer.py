@@ -8,13 +8,16 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import nbhelpers as nb
+from nbhelpers import worker
 from nbhelpers.networks.train import loop
 from nbhelpers.study import run as run_module
+from nbhelpers.terms.linear import LinearModel
 
 pytestmark = pytest.mark.slow
 
@@ -123,8 +126,9 @@ def test_a_full_disk_leaves_no_half_run_and_loses_none(tiny_study, monkeypatch, 
         original(*arguments)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    earlier, original = tiny_study.train("tfidf"), getattr(run_module, writer)
-    monkeypatch.setattr(run_module, writer, full)
+    module = run_module.model_folder if writer == "save_model" else run_module
+    earlier, original = tiny_study.train("tfidf"), getattr(module, writer)
+    monkeypatch.setattr(module, writer, full)
     with pytest.raises(OSError, match="No space"):
         tiny_study.train("keywords")
     assert list(tiny_study.path.glob("runs/*")) == [earlier.path]
@@ -181,3 +185,18 @@ def test_a_failing_worker_fails_the_call(tiny_study, tmp_path, monkeypatch):
 def test_bad_input_that_a_worker_finds_reaches_the_caller(tiny_study):
     with pytest.raises(nb.InputError, match=r"^No word occurs in 99 training documents\..*min_documents\.$"):
         tiny_study.train("cnn", device="cpu", processes=2, min_documents=99)
+
+
+def test_a_run_with_a_test_answer_that_is_no_number_is_not_stored(tiny_study, monkeypatch):
+    def logits(model, texts):
+        return {task: np.full((len(texts), len(bias)), np.nan) for task, bias in model.biases.items()}
+
+    monkeypatch.setattr(LinearModel, "logits", logits)
+    with pytest.raises(nb.InputError, match="not finite"):
+        tiny_study.train("keywords")
+    assert not tiny_study.runs
+
+
+def test_a_worker_takes_the_name_of_its_run(tiny_study):
+    worker.main(str(tiny_study.path), "keywords", '{"name": "mine", "seed": 1}')
+    assert [run.name for run in tiny_study.runs] == ["mine (seed=1)"]

@@ -114,7 +114,7 @@ def test_rows_that_coders_checked_are_learnt_but_set_no_cut_off(tmp_path):
 def test_two_fields_together_tell_a_third_what_neither_does_alone():
     pairs = np.array([(a, b, a ^ b) for a in (0, 1) for b in (0, 1)] * 20 + [(-1, 0, 1), (0, 1, -1)])
     sure = np.eye(2)
-    evidence = Combinations.of(pairs).evidence(
+    evidence = Combinations(*np.unique(pairs, axis=0, return_counts=True)).evidence(
         2, [sure[[0, 0, 1, 1]], sure[[0, 1, 0, 1]], np.full((4, 2), 0.5)]
     )
     assert abs(evidence[:, :, :2]).max() < 0.05

@@ -1,14 +1,14 @@
 """CodiEsp: Spanish clinical cases with ICD-10 codes and the coders' evidence."""
 
-import csv
 import zipfile
+from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus, Kind
-from nbhelpers.data.datasets.download import as_published, fetch
+from nbhelpers.data.datasets.download import TSV, as_published, fetch
 from nbhelpers.data.datasets.icd import label_sets, title
 
 URL = "https://zenodo.org/record/3837305/files/codiesp.zip?download=1"
@@ -47,15 +47,8 @@ def load_codiesp(*, data_dir: str | Path, language: Literal["en", "es"] = "en") 
 
 def _table(archive: zipfile.ZipFile, letter: str, columns: list[str]) -> pd.DataFrame:
     """The D, P or X annotations of all three parts."""
-    tables = []
-    for part in PARTS:
-        with archive.open(f"{ROOT}/{part}/{part}{letter}.tsv") as member:
-            tables.append(
-                pd.read_csv(
-                    member, sep="\t", names=columns, dtype=str, keep_default_na=False, quoting=csv.QUOTE_NONE
-                )
-            )
-    return pd.concat(tables, ignore_index=True)
+    members = [BytesIO(archive.read(f"{ROOT}/{part}/{part}{letter}.tsv")) for part in PARTS]
+    return pd.concat([pd.read_csv(member, names=columns, **TSV) for member in members], ignore_index=True)
 
 
 def _cases(archive: zipfile.ZipFile, text_folder: str) -> pd.DataFrame:

@@ -1,17 +1,21 @@
 """Files of open datasets: use the user's copy, or download one."""
 
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import csv
+from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
 
 import pooch
 
 from nbhelpers.errors import InputError
-from nbhelpers.storage import staged
+from nbhelpers.storage import reading, staged
 
 USER_AGENT = "nbhelpers (a study of clinical document classification)"  # Zenodo may refuse a library's own
+# Tab-separated text, in which a quote is a character and "NA" a value.
+TSV: dict[str, Any] = {"sep": "\t", "dtype": str, "keep_default_na": False, "quoting": csv.QUOTE_NONE}
+as_published = partial(
+    reading, remedy="It is not the published file ({cause}). Delete it to download it again."
+)
 
 
 def fetch(path: Path, *, url: str, sha256: str | None) -> Path:
@@ -31,14 +35,3 @@ def fetch(path: Path, *, url: str, sha256: str | None) -> Path:
             f"Fetch it from {url} and put it in that folder. Cause: {error}"
         ) from error
     return path
-
-
-@contextmanager
-def as_published(path: Path) -> Iterator[None]:
-    """Blame the file at `path` if the block finds it damaged, or without a member or column."""
-    try:
-        yield
-    except (BadZipFile, zlib.error, LookupError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged or is not the published file ({error}). Delete it to download it again."
-        ) from error

@@ -76,7 +76,12 @@ def _corpus(
     codes = codes[codes["id"].isin(documents["id"])]
     split = None
     if listed is not None:
-        documents, split = _apply_split(documents, listed, counts)
+        counts["Stays left out: not in the split file"] = int((~documents["id"].isin(listed.index)).sum())
+        documents = documents[documents["id"].isin(listed.index)].reset_index(drop=True)
+        if documents.empty:
+            raise InputError("split_file lists none of these stays. Use that of this MIMIC and ICD version.")
+        counts["Stays in the split file that have no summary or no code"] = len(listed) - len(documents)
+        split = documents["id"].map(listed).rename("split")
 
     # `codes` still has the unlisted stays: published label sets were counted before their splits were made.
     labels, titles = label_stays(documents["id"], codes, dictionary, labelling, counts)
@@ -121,15 +126,3 @@ def _documents(name: str, path: Path, coded: set[str], counts: Counter[str]) -> 
         counts["Notes left out: exact repeats within a stay"] += len(texts) - len(distinct)
         rows.append((stay, patients[stay], "\n\n".join(distinct)))
     return pd.DataFrame(rows, columns=["id", "patient", "text"])
-
-
-def _apply_split(
-    documents: pd.DataFrame, listed: pd.Series, counts: Counter[str]
-) -> tuple[pd.DataFrame, pd.Series]:
-    """The listed documents, and the split of each."""
-    kept = documents[documents["id"].isin(listed.index)].reset_index(drop=True)
-    if kept.empty:
-        raise InputError("split_file lists none of these stays. Use the one for this MIMIC and ICD version.")
-    counts["Stays left out: not in the split file"] = len(documents) - len(kept)
-    counts["Stays in the split file that have no summary or no code"] = len(listed) - len(kept)
-    return kept, kept["id"].map(listed).rename("split")

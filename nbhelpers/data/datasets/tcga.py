@@ -1,6 +1,5 @@
 """TCGA pathology reports, labelled from TCGA's clinical tables."""
 
-import csv
 import hashlib
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +9,7 @@ from zipfile import ZipFile
 import pandas as pd
 
 from nbhelpers.data.corpus import Corpus
-from nbhelpers.data.datasets.download import as_published, fetch
+from nbhelpers.data.datasets.download import TSV, as_published, fetch
 from nbhelpers.errors import InputError
 
 REPORTS = "TCGA_Reports.csv.zip"
@@ -103,15 +102,7 @@ def _labels(path: Path) -> pd.DataFrame:
     """One cancer type's clinical table as a row a patient and a column a task."""
     cancer_type = path.stem.rpartition("_")[2]
     with as_published(path):
-        table = pd.read_csv(
-            path,
-            sep="\t",
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            encoding="latin-1",
-            quoting=csv.QUOTE_NONE,
-        )
+        table = pd.read_csv(path, header=None, encoding="latin-1", **TSV)
         if "bcr_patient_barcode" not in table.iloc[:2].to_numpy():
             raise LookupError("it has no column bcr_patient_barcode")
     # Of the three header rows the first two hold names, and which of them has the usual name varies by table.

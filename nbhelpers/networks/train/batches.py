@@ -1,8 +1,9 @@
 """Training examples, their order, and the loss on them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Examples:
             matrix = task.matrix(truth)
             labelled = np.array([value is not None for value in truth], np.float32)
             # A task that few documents are labelled for must weigh no less on a shared body.
-            targets.append((matrix, labelled / labelled.mean()))
+            targets.append((matrix, labelled / (labelled.mean() or 1)))
         return targets
 
     @cached_property
@@ -55,6 +56,13 @@ class Examples:
         rows = np.flatnonzero(sum(weight for _, weight in self._targets))
         order = np.random.default_rng(seed).permutation(rows).tolist()
         return [order[start : start + size] for start in range(0, len(order), size)]
+
+    def sample(self, one_in: float) -> "Examples":
+        """One in so many of the labelled documents, spread evenly over their lengths."""
+        rows = sorted(chain(*self.batches(1, [0])), key=lambda row: len(self.documents[row]))
+        rows = [rows[int(place)] for place in np.arange(min(one_in, len(rows)) / 2, len(rows), one_in)]
+        truths = [[truth[row] for row in rows] for truth in self.truths]
+        return replace(self, documents=[self.documents[row] for row in rows], truths=truths)
 
     def targets(self, rows: list[int]) -> list[tuple[Tensor, Tensor]]:
         """For each task, the 0/1 targets (documents, labels), and the weight of each of their losses."""

@@ -1,6 +1,6 @@
 """Fit a neural model: its reader, its starting weights, then one network or one a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +11,7 @@ import torch
 from nbhelpers.errors import InputError
 from nbhelpers.model.fit import SCORED, Fit, FitJob
 from nbhelpers.model.task import Task
-from nbhelpers.model.words import common_words
+from nbhelpers.model.words import NO_COMMON_WORD, common_words
 from nbhelpers.networks.model import NeuralModel
 from nbhelpers.networks.network import Network, make_reader
 from nbhelpers.networks.readers import PieceReader, Reader
@@ -55,30 +55,18 @@ def fit(job: FitJob) -> Fit:
                 bias.data.copy_(prior)
         name, heading = ("all", title) if settings.joint else (part[0].name, f"{title}, {part[0].name}")
         checkpoint = job.work / f"checkpoint-{number}.safetensors"
-        epochs = train_network(
-            network, reader, train, val, settings, seed=seed, checkpoint=checkpoint, title=heading
-        )
+        epochs = train_network(network, reader, train, val, seed, checkpoint, heading)
         networks.append(network)
         history += [{"part": name, **epoch} for epoch in epochs]
     trained = NeuralModel(settings, reader, networks)
-    logits: dict[str, Sequence[np.ndarray]] = {
-        split: predict_distributed(
-            lambda some: list(trained.logits_of_ids(some).values()),
-            [documents[r] for r in data.rows(split)],
-        )
-        for split in SCORED
-    }
+    probabilities = {}
+    for split in SCORED:
+        logits = predict_distributed(trained.logits_of_ids, [documents[row] for row in data.rows(split)])
+        probabilities[split] = list(map(Task.probabilities, tasks, logits))
     read = [_share_read(reader, len(document)) for document in documents]
     resolved = {"window": cast(PieceReader, reader).size} if STRATEGIES[model].family == "bert" else {}
     seconds += sum(epoch["seconds"] for epoch in history)  # a resumed job's earlier epochs are among them
-    return Fit(
-        trained, tasks, job.probabilities(logits), job.share_shown() * read, history, resolved, seconds
-    )
-
-
-def _share_read(reader: Reader, length: int) -> float:
-    positions = np.unique(np.concatenate(reader.windows(length)))
-    return len(positions) / length if length else 1.0
+    return Fit(trained, tasks, probabilities, job.share_shown() * read, history, resolved, seconds)
 
 
 def examples_of(job: FitJob, documents: list[np.ndarray], tasks: list[Task], split: str) -> Examples:
@@ -124,18 +112,12 @@ def _words(job: FitJob, settings: WordSettings) -> Inputs:
     count = partial(common_words, train_texts, settings.cleaning, settings.min_documents, settings.text_rules)
     vocabulary = cache.texts(["vocabulary", key, settings.min_documents], count)
     if not vocabulary:
-        raise InputError(
-            f"No word occurs in {settings.min_documents} training documents. "
-            "Check the text column, or lower the setting min_documents."
-        )
+        raise InputError(NO_COMMON_WORD.format(settings.min_documents))
     reader = make_reader(job.model, settings, vocabulary)
     documents, key = _tokenized(job, reader)
     if settings.word_vectors == "word2vec":
-        size = settings.vector_size
-        passes = settings.vector_passes
-        rows = len(vocabulary) + 2
-        make = partial(word2vec, [documents[row] for row in train], rows, size=size, passes=passes)
-        origin: list[Any] = [size, passes]
+        origin: list[Any] = [settings.vector_size, settings.vector_passes]
+        make = partial(word2vec, [documents[row] for row in train], len(vocabulary) + 2, *origin)
     else:
         path = Path(settings.word_vectors).expanduser()
         make = partial(read_vectors, path, vocabulary)
@@ -150,3 +132,8 @@ def _tokenized(job: FitJob, reader: Reader) -> tuple[list[np.ndarray], list[Any]
     texts, shown = job.data.shown(job.view)
     key = [shown, reader.fingerprint()]
     return job.data.cache.rows(["ids", key], lambda: reader.tokenize(texts)), key
+
+
+def _share_read(reader: Reader, length: int) -> float:
+    positions = np.unique(np.concatenate(reader.windows(length)))
+    return len(positions) / length if length else 1.0

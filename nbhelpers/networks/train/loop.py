@@ -15,21 +15,12 @@ from transformers import get_constant_schedule, get_linear_schedule_with_warmup
 
 from nbhelpers.model.validation import val_loss, val_score
 from nbhelpers.networks.network import Network, pass_budget, passes, run_network
+from nbhelpers.networks.precision import autocast, half_precision
 from nbhelpers.networks.readers import Reader, to_device
+from nbhelpers.networks.train import machine
 from nbhelpers.networks.train.batches import Examples
 from nbhelpers.networks.train.checkpoint import load_checkpoint, save_checkpoint
-from nbhelpers.networks.train.machine import (
-    all_gather,
-    autocast,
-    broadcast_weights,
-    half_precision,
-    init_device,
-    predict_distributed,
-    rank_and_size,
-    sum_gradients,
-)
 from nbhelpers.progress import bar, headless, log
-from nbhelpers.settings import NeuralSettings
 
 CHECKPOINT_SECONDS = 180.0
 _LOG_SECONDS = 60.0
@@ -37,26 +28,19 @@ _WARM_UP = 0.06
 
 
 def train_network(
-    network: Network,
-    reader: Reader,
-    train: Examples,
-    val: Examples,
-    settings: NeuralSettings,
-    *,
-    seed: int,
-    checkpoint: Path,
-    title: str,
+    network: Network, reader: Reader, train: Examples, val: Examples, seed: int, checkpoint: Path, title: str
 ) -> list[dict[str, float]]:
     """Leave the best epoch's weights in `network`, and return each epoch's losses, score and seconds."""
-    device = init_device(settings)
-    rank = rank_and_size()[0]
-    adam = make_optimizer(network.to(device), settings)
-    broadcast_weights(network)
+    settings = network.settings
+    device = machine.init_device(settings)
+    rank = machine.rank_and_size()[0]
+    adam = make_optimizer(network.to(device))
+    machine.broadcast_weights(network)
     progress = load_checkpoint(checkpoint, network, adam)
     steps = settings.epochs * len(train.batches(settings.batch_size, [seed]))
     schedule = make_schedule(settings.schedule, adam, steps, progress.step)
     scaler = GradScaler(device.type, enabled=half_precision(settings, device) == torch.float16)
-    budget = pass_budget(network, settings, device)
+    budget = pass_budget(network, device)
     main = rank == 0
     if progress.step and main:
         log(f"{title}: going on from step {progress.step:,}")
@@ -74,7 +58,7 @@ def train_network(
         left = batches[progress.step - epoch * len(batches) :]
         for rows in bar(left, f"{title}, epoch {epoch + 1} of {settings.epochs}"):
             torch.manual_seed(step_seed(seed, progress.step, rank))
-            loss += budget.run(partial(accumulate_gradient, network, reader, train, rows, settings, scaler))
+            loss += budget.run(partial(accumulate_gradient, network, reader, train, rows, scaler))
             take_step(network, schedule, scaler, settings.max_gradient_norm)
             progress.step += 1
             if main and time.monotonic() - saved > CHECKPOINT_SECONDS:
@@ -83,9 +67,9 @@ def train_network(
                 save_checkpoint(checkpoint, network, adam, progress)
                 saved = time.monotonic()
         with autocast(settings, device) if device.type == "cuda" else nullcontext():
-            logits = predict_distributed(predict, val.documents)
+            logits = machine.predict_distributed(predict, val.documents)
         score = val_score(val.tasks, logits, val.truths, val.balanced)
-        mean_loss = sum(all_gather(loss.item())) / len(batches)
+        mean_loss = sum(machine.all_gather(loss.item())) / len(batches)
         on_val = {"val_score": score, "val_loss": val_loss(val.tasks, logits, val.truths)}
         seconds = time.monotonic() - started
         progress.history.append({"epoch": epoch + 1, "loss": mean_loss, **on_val, "seconds": seconds})
@@ -104,23 +88,17 @@ def train_network(
 
 
 def accumulate_gradient(
-    network: Network,
-    reader: Reader,
-    train: Examples,
-    rows: list[int],
-    settings: NeuralSettings,
-    scaler: GradScaler,
-    budget: int,
+    network: Network, reader: Reader, train: Examples, rows: list[int], scaler: GradScaler, budget: int
 ) -> Tensor:
     """This process's share of a batch's mean loss, and of its gradient, in passes of `budget` tokens."""
-    rank, processes = rank_and_size()
+    rank, processes = machine.rank_and_size()
     device = next(network.parameters()).device
     network.zero_grad()
     total = torch.zeros((), device=device)
     for group in passes(reader, train.documents, rows[rank::processes], budget, on_gpu=device.type != "cpu"):
         inputs = reader.collate([train.documents[row] for row in group]), train.targets(group)
         batch, targets = to_device(inputs, device)
-        with autocast(settings, device):
+        with autocast(network.settings, device):
             logits = network(batch)
         loss = train.loss(logits, targets) * (1 / len(rows))
         scaler.scale(loss).backward()
@@ -131,7 +109,7 @@ def accumulate_gradient(
 def take_step(network: nn.Module, schedule: Any, scaler: GradScaler, max_norm: float) -> None:
     """Move the weights along all processes' gradient, clipped to `max_norm` unless that is 0."""
     adam = schedule.optimizer
-    sum_gradients(network)
+    machine.sum_gradients(network)
     # A process that had no document has scaled no loss, and torch makes its scale on first use.
     scaler.scale(torch.zeros((), device=next(network.parameters()).device))
     if max_norm:
@@ -143,7 +121,8 @@ def take_step(network: nn.Module, schedule: Any, scaler: GradScaler, max_norm: f
     adam.zero_grad()
 
 
-def make_optimizer(network: Network, settings: NeuralSettings) -> torch.optim.AdamW:
+def make_optimizer(network: Network) -> torch.optim.AdamW:
+    settings = network.settings
     if settings.activation_checkpointing and network.body.depth:
         network.encoder.activation_checkpointing_enable()
         network.body.stock = True

@@ -3,9 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +12,9 @@ from torch import distributed
 
 from nbhelpers.errors import InputError
 from nbhelpers.networks.device import choose_device
-from nbhelpers.networks.precision import HAS_BFLOAT16
-from nbhelpers.progress import log
+from nbhelpers.networks.precision import half_precision
+from nbhelpers.progress import log_once
 from nbhelpers.settings import NeuralSettings
-
-_log_once = cache(log)
 
 
 def init_device(settings: NeuralSettings) -> torch.device:
@@ -35,7 +31,7 @@ def init_device(settings: NeuralSettings) -> torch.device:
         backend = distributed.get_default_backend_for_device(device)
         distributed.init_process_group(backend, timeout=timedelta(days=1))
     if rank_and_size()[0] == 0:
-        _log_once(f"Networks train on {'the CPU' if device.type == 'cpu' else device_name(device)}.")
+        log_once(f"Networks train on {'the CPU' if device.type == 'cpu' else device_name(device)}.")
     return device
 
 
@@ -93,20 +89,6 @@ def broadcast_weights(network: torch.nn.Module) -> None:
     if rank_and_size()[1] > 1:
         for weights in network.parameters():
             distributed.broadcast(weights.data, 0)
-
-
-def half_precision(settings: NeuralSettings, device: torch.device) -> torch.dtype | None:
-    """The type to train in, where that is not float32."""
-    if settings.precision != "auto":
-        return None
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if device.type == "cpu" and HAS_BFLOAT16 else None
-
-
-def autocast(settings: NeuralSettings, device: torch.device) -> AbstractContextManager[Any]:
-    half = half_precision(settings, device)
-    return torch.autocast(device.type, half) if half else nullcontext()
 
 
 def predict_distributed(

@@ -21,17 +21,11 @@ from nbhelpers.model.pieces import load_tokenizer
 from nbhelpers.networks import stock
 from nbhelpers.networks.device import PassBudget
 from nbhelpers.networks.encoder import load_masked_model, quiet
+from nbhelpers.networks.precision import autocast, half_precision
 from nbhelpers.networks.readers import PieceReader
 from nbhelpers.networks.train import loop
 from nbhelpers.networks.train.checkpoint import load_checkpoint, save_checkpoint
-from nbhelpers.networks.train.machine import (
-    all_gather,
-    autocast,
-    broadcast_weights,
-    half_precision,
-    init_device,
-    rank_and_size,
-)
+from nbhelpers.networks.train.machine import all_gather, broadcast_weights, init_device, rank_and_size
 from nbhelpers.progress import bar, headless, log
 from nbhelpers.settings import BertSettings
 from nbhelpers.storage import digest, locked, read_record, staged, write_record

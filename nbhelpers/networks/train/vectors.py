@@ -15,7 +15,7 @@ from nbhelpers.progress import log
 _SENTENCE = 10_000  # gensim silently trains on no word past this position
 
 
-def word2vec(documents: Sequence[np.ndarray], rows: int, *, size: int, passes: int) -> np.ndarray:
+def word2vec(documents: Sequence[np.ndarray], rows: int, size: int, passes: int) -> np.ndarray:
     """Train on documents of word ids -> (rows, size). One worker, since more are not repeatable."""
     from gensim.models import Word2Vec
 
@@ -47,7 +47,8 @@ def read_vectors(path: Path, vocabulary: Sequence[str]) -> np.ndarray:
             for word, values in _entries(stream, count, size, binary):
                 row = rows.get(word.lower())
                 if row and (word in rows or not vectors[row].any()):
-                    vectors[row] = np.frombuffer(values, "<f4") if binary else _numbers(values, size)
+                    vector = np.frombuffer(values, "<f4") if binary else np.array(values.split(), np.float32)
+                    vectors[row] = vector.reshape(size)
             # Reading to the end also makes gzip check its sum, and shows a text file that is named .bin.
             if stream.read(1024).strip() or not np.isfinite(vectors).all():
                 raise ValueError
@@ -77,10 +78,6 @@ def _entries(stream: IO[bytes], count: int, size: int, binary: bool) -> Iterator
         if len(values) < (4 * size if binary else size):
             raise EOFError
         yield word.lstrip(b"\n").decode(errors="replace"), values
-
-
-def _numbers(line: bytes, size: int) -> np.ndarray:
-    return np.array(line.split(), np.float32).reshape(size)
 
 
 def whiten(vectors: np.ndarray) -> np.ndarray:

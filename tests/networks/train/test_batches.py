@@ -18,3 +18,11 @@ def test_balanced_weights_are_scikit_learn_s_and_a_missing_label_has_none():
     np.testing.assert_allclose(by_document[:50], 2 * compute_sample_weight("balanced", stage), 1e-5)
     for label, column in enumerate(present.T):
         np.testing.assert_allclose(by_cell[:50, label], 2 * compute_sample_weight("balanced", column), 1e-5)
+
+
+def test_a_sample_spans_the_lengths_and_may_miss_a_rarely_labelled_task():
+    tasks = [Task("site", False, ["lung"]), Task("grade", False, ["1"])]
+    documents = [np.ones(length) for length in np.random.default_rng(0).permutation(100)]
+    sample = Examples(documents, tasks, [["lung"] * 100, [None] * 100]).sample(one_in=25)
+    assert [len(each) for each in sample.documents] == [12, 37, 62, 87]
+    assert [weight.tolist() for _, weight in sample.targets([0, 1])] == [[1, 1], [0, 0]]

@@ -34,12 +34,12 @@ def test_any_budget_gives_the_gradient_of_one_big_batch(build_network, model, bu
     (wanted / 4).backward()
 
     machine = {"tokens_per_pass": budget, "activation_checkpointing": checkpointing, "device": "cpu"}
-    network, _, settings, _ = build_network(model, **machine)
-    loop.make_optimizer(network, settings)
+    network, *_ = build_network(model, **machine)
+    loop.make_optimizer(network)
     if network.encoder:
         assert network.encoder.is_activation_checkpointing == network.body.stock == checkpointing
     examples, scaler = Examples(documents, tasks, [SITE, CODES]), torch.GradScaler("cpu", enabled=False)
-    loss = loop.accumulate_gradient(network.train(), reader, examples, [*range(6)], settings, scaler, budget)
+    loss = loop.accumulate_gradient(network.train(), reader, examples, [*range(6)], scaler, budget)
     torch.testing.assert_close(loss, wanted / 4)
     torch.testing.assert_close(gradient(network), gradient(whole), atol=1e-5, rtol=1e-4)
 
@@ -108,8 +108,8 @@ def test_the_linear_schedule_warms_up_then_falls_from_wherever_it_resumes(done):
 def test_float16_as_on_an_older_gpu_learns_too(tiny_study, monkeypatch):
     options = {"epochs": 6, "dropout": 0, "max_gradient_norm": 1, "batch_size": 2, "learning_rate": 0.01}
     exact = tiny_study.train("cnn", precision="float32", **options).history["loss"]
-    for module in ("loop", "machine"):
-        monkeypatch.setattr(f"nbhelpers.networks.train.{module}.half_precision", lambda *_: torch.float16)
+    for module in ("train.loop", "precision"):
+        monkeypatch.setattr(f"nbhelpers.networks.{module}.half_precision", lambda *_: torch.float16)
     half = tiny_study.train("cnn", patience=6, **options).history["loss"]
     assert half.iloc[-1] < 0.7 * half.iloc[0] and half.iloc[0] != exact.iloc[0]
 
@@ -151,11 +151,11 @@ def test_a_pass_is_halved_until_it_fits_and_the_result_is_the_same(
 
 
 def test_weight_decay_shrinks_matrices_and_spares_biases(build_network):
-    network, _, settings, _ = build_network("bert-first", weight_decay=0.5, learning_rate=0.1)
+    network, *_ = build_network("bert-first", weight_decay=0.5, learning_rate=0.1)
     before = {name: weights.detach().clone() for name, weights in network.named_parameters()}
     for weights in network.parameters():
         weights.grad = torch.zeros_like(weights)
-    loop.make_optimizer(network, settings).step()
+    loop.make_optimizer(network).step()
     for name, weights in network.named_parameters():
         spared = name.endswith("bias") or "LayerNorm" in name
         torch.testing.assert_close(weights, before[name] if spared else 0.95 * before[name])
