@@ -53,14 +53,14 @@ def _given(pairs: list[tuple[str, str]], mappings: list[str]) -> dict[str, Any]:
     return given
 
 
-@command.command(epilog="Example: nbhelpers run 01 06 08 -p study_dir runs/quick -p models tfidf,keywords")
+@command.command(epilog="Example: nbhelpers run 01 06 08 -p study_dir runs/quick -p models keywords")
 @click.argument("wanted", nargs=-1, metavar="[NOTEBOOK]...")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter everywhere.")
 @click.option("-y", "mappings", multiple=True, metavar="YAML", help="Set several: '{epochs: 2, seeds: 1}'.")
 def run(wanted: list[str], pairs: list[tuple[str, str]], mappings: list[str]) -> None:
-    """Execute notebooks in order, each given by number, name or path; by default all.
+    """Execute notebooks in order.
 
-    Executed copies go to STUDY_DIR/notebooks/.
+    Give each by number, name or path; by default all run. Executed copies go to STUDY_DIR/notebooks/.
     """
     from nbhelpers.cli import jobs, runner  # lazily, or every notebook would wait two seconds for papermill
 
