@@ -436,7 +436,8 @@ class Study:
         given = name if name in (None, request.model) else catalogue.own_name(name)
         request = request.among([run.request for run in finished_runs(self.path)], again=again)
         title = request.name(self._preset, list(self.tasks), given)
-        return Trainer(self.data, request, title, self.corpus, scratch, named=given is not None)
+        named = given is not None
+        return Trainer(self.data, request, title, self.corpus, self.synthetic, scratch, named)
 
     def _chosen(self, tasks: Names) -> list[str]:
         """In the corpus's order, so that the order they were typed in makes no new run."""

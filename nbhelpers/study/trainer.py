@@ -15,7 +15,6 @@ from pathlib import Path
 from joblib import cpu_count  # unlike os.cpu_count, only the cores that this job may use
 
 from nbhelpers.analysis.predictions import headline
-from nbhelpers.data.corpus import SYNTHETIC_CORPUS
 from nbhelpers.errors import InputError
 from nbhelpers.model.fit import Fit, FitJob, calibrate
 from nbhelpers.model.study_data import StudyData
@@ -35,6 +34,7 @@ class Trainer:
     request: Request
     name: str
     corpus: str
+    synthetic: bool = False
     scratch: bool = False
     named: bool = False
 
@@ -98,8 +98,7 @@ class Trainer:
                 if under_torchrun or not self.finished():
                     started = time.monotonic()
                     fit = own or family.fit(job)
-                    synthetic = self.corpus == SYNTHETIC_CORPUS
-                    fit = calibrate(fit, job, family=request.family, synthetic=synthetic)
+                    fit = calibrate(fit, job, family=request.family, synthetic=self.synthetic)
                     self._save(fit, max(time.monotonic() - started, fit.seconds))
                     shutil.rmtree(work, ignore_errors=True)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,3 +89,6 @@ def test_only_a_model_of_synthetic_reports_says_so(model, tmp_path):
     exported = nb.load_model(study.train("keywords", tasks="site").export(tmp_path / "export"))
     assert exported.synthetic
     assert ["synthetic" in notice for notice in exported.notices] == [True]
+    namesake = replace(corpus(), name=study.corpus)
+    run = nb.Study.create(tmp_path / "namesake", namesake, preset="smoke").train("keywords", tasks="site")
+    assert not nb.load_model(run.export(tmp_path / "real")).synthetic
