@@ -23,6 +23,8 @@ from nbhelpers.study.run import Run
 from nbhelpers.study.sources import load_corpus
 from nbhelpers.study.study import Study
 
+__all__ = ["Reproduction"]
+
 # Why a run is wanted, in the order of training.
 PURPOSES = ("a main claim", "a paper's claim", "another claim", "a table")
 _PLAN_KEYS = ("seeds", "train_documents", "large")  # a run's keys that are no arguments of `Study.train`
