@@ -157,3 +157,42 @@ def test_the_docs_figures_of_attention_are_those_of_the_kept_measures():
     assert list(map(float, written)) == pytest.approx(
         [gaps[~gaps.index.str.contains("bert-base")].dropna().item()], abs=0.0006
     )
+
+
+def reader_s_folder(folder, dataset, names):
+    """What notebook 18 leaves when it has trained only these runs."""
+    (folder / dataset).mkdir()
+    shutil.copy(ROOT / "results" / "plan.toml", folder)
+    for name in ["choices", "documents", *names]:
+        for file in (ROOT / "results" / dataset).glob(f"{name}.*"):
+            shutil.copy(file, folder / dataset)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "names", "shown"),
+    [
+        ("tcga", [], None),
+        ("tcga", ["keywords", "cnn-350"], "keywords (yours)"),
+        ("tcga", ["alone-cnn"], "alone-cnn (yours)"),
+        ("codiesp", ["cnn-ml"], "cnn-ml (yours)"),
+        ("pathrep", ["gpt-4o"], "gpt-4o (yours)"),
+    ],
+)
+def test_the_findings_take_a_reader_s_runs_that_complete_no_claim(
+    tmp_path, monkeypatch, capsys, dataset, names, shown
+):
+    reader_s_folder(tmp_path, dataset, names)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nb.chapter, "start", lambda namespace: None)
+    monkeypatch.setattr(nb.chapter, "say", print)
+    cells = nbformat.read(ROOT / "notebooks" / "00_findings.ipynb", as_version=4).cells
+    parameters, *code = (cell.source for cell in cells if cell.cell_type == "code")
+    namespace = {}
+    for source in [parameters, "results_dir = '.'", *code]:
+        exec(source, namespace)
+
+    printed = capsys.readouterr().out
+    assert "What held in our runs" in printed and "in your runs**" not in printed
+    assert pd.read_csv("findings/claims.csv").empty
+    everything = printed + "".join(table.to_string() for table in namespace["tables"].values())
+    assert shown in everything if shown else "(yours" not in everything
