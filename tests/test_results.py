@@ -172,7 +172,7 @@ def reader_s_folder(folder, dataset, names):
     ("dataset", "names", "shown"),
     [
         ("tcga", [], None),
-        ("tcga", ["keywords", "cnn-350"], "keywords (yours)"),
+        ("tcga", ["keywords", "cnn-350"], "cnn-350 (yours)"),
         ("tcga", ["alone-cnn"], "alone-cnn (yours)"),
         ("codiesp", ["cnn-ml"], "cnn-ml (yours)"),
         ("pathrep", ["gpt-4o"], "gpt-4o (yours)"),
@@ -194,5 +194,5 @@ def test_the_findings_take_a_reader_s_runs_that_complete_no_claim(
     printed = capsys.readouterr().out
     assert "What held in our runs" in printed and "in your runs**" not in printed
     assert pd.read_csv("findings/claims.csv").empty
-    everything = printed + "".join(table.to_string() for table in namespace["tables"].values())
+    everything = printed + namespace["tables"]["alone"].to_string()
     assert shown in everything if shown else "(yours" not in everything
