@@ -157,7 +157,9 @@ def _splits(study: Study, folds: int) -> Iterator[pd.Series]:
 
 def _parts(rows: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:
     parts = []
-    if len(set(groups[rows])) >= count and max(Counter(strata[rows]).values()) >= count:
+    if len(set(groups[rows])) >= count:
+        if max(Counter(strata[rows]).values()) < count:  # scikit-learn refuses strata that are all so small
+            strata = np.zeros(len(strata))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of very rare classes
             splitter = StratifiedGroupKFold(count)
             parts = [rows[part] for _, part in splitter.split(rows, strata[rows], groups[rows]) if len(part)]

@@ -92,3 +92,14 @@ def test_what_is_missing_is_named(table, tmp_path):
         folds.scores()
     with pytest.raises(nb.InputError, match="every fold"):
         folds.compare("keywords", reference="majority")
+
+
+@pytest.mark.parametrize("cases", [1, 2, 4])
+@pytest.mark.parametrize("count", [2, 5])
+def test_labels_that_are_all_rare_still_make_even_folds(table, tmp_path, cases, count):
+    """As with thousands of ICD codes, where every document has one that few others share."""
+    rare = table.assign(patient=table["id"], codes=[["ulcer", f"c{row // cases}"] for row in table.index])
+    found = splits(Folds(study_of(rare, tmp_path), count))
+    assert ((found == "test").sum(axis=1) == 1).all()
+    assert (found == "test").sum().tolist() == pytest.approx([120 / count] * count, abs=2)
+    assert (found == "val").sum().tolist() == pytest.approx([(120 - 120 / count) / 6] * count, abs=2)
